@@ -6,16 +6,18 @@ the observation. Here the observation *is* the start:
 
     points, state --aligner--> x_T --sampler and U-Net--> x_0, the next few actions
 
-Shapes: B batch, P points, D coordinates of a point, S state numbers, H horizon, A action numbers.
+Shapes: B batch, P points, D coordinates of a point, S state numbers, H horizon, A action numbers,
+and in the aligner Q queries, d numbers in a query or key, F features.
 Every x has the shape of an action chunk, (B, H, A). Time runs from 0 (action) to T (observation).
 A [tag] marks a departure from the printed paper; docs/paper.md explains each one.
 """
 
+import json
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -240,10 +242,9 @@ class Aligner(nn.Module):
             hand, *tips = (state[:, i : i + self.dim] for i in self.hand)
             offsets = points - hand[:, None]
             state = torch.cat([state / 2, *(6 * (tip - hand) for tip in tips)], 1)
-        nearness = 1 / (offsets.norm(dim=2, keepdim=True) + 0.12)  # magnifies what is close
-        z_pc = self.point_mlp(
-            torch.cat([points / 2, 2 * offsets, 3 * offsets * nearness, nearness * 0.36], 2)
-        )  # (B, P, d)
+        near = 0.12 / (0.12 + offsets.norm(dim=2, keepdim=True))  # 1 at the hand, 0 far from it
+        views = points / 2, 2 * offsets, 25 * near * offsets, 3 * near  # the last two magnify
+        z_pc = self.point_mlp(torch.cat(views, 2))  # (B, P, d)
         z_s = self.state_mlp(state).view(len(state), self.queries, -1)  # (B, Q, d)
         places = attend(8 * z_s, z_pc, offsets)  # (B, Q, D): one place for each query
         return self.fuse(torch.cat([4 * places.flatten(1), state], 1))
@@ -285,23 +286,18 @@ class UNet(nn.Module):
         self.sizes = [size for size in layers for _ in ("gain", "shift")]
         self.steer = nn.Sequential(mlp(context + 16, middle), nn.Linear(middle, sum(self.sizes)))
         self.frequencies = nn.Buffer(torch.logspace(0, 1.6, 16), persistent=False)
-        self.neutral = nn.Buffer(
-            torch.cat([torch.full([n], 1.0 - i % 2) for i, n in enumerate(self.sizes)]),
-            persistent=False,
-        )
 
     def films(self, context: Tensor, time: Tensor) -> Tensor:
         """Every gain and shift, from a context (..., C) and a time (..., 1) in [0, 1]."""
-        return (
-            self.steer(torch.cat([context, (time * self.frequencies).cos()], -1)) + self.neutral
-        )[..., None, :]
+        waves = (time * self.frequencies).cos()
+        return self.steer(torch.cat([context, waves], -1)).unsqueeze(-2)
 
     def forward(self, x: Tensor, films: Tensor) -> Tensor:
         film, batch = iter(films.split_with_sizes(self.sizes, -1)), len(x)
 
         def layer(linear: nn.Linear, h: Tensor) -> Tensor:
-            gain, shift = next(film), next(film)
-            return F.silu(torch.addcmul(shift, gain, linear(h)))
+            h, gain, shift = linear(h), next(film), next(film)
+            return F.silu(torch.addcmul(h + shift, gain, h))  # (1 + gain) h + shift
 
         fine = layer(self.first, x)  # (B, H, fine)
         middle = layer(self.down1, fine.view(batch, self.length, -1))  # (B, H / 2, middle)
@@ -317,53 +313,31 @@ class UNet(nn.Module):
 class Config:
     """The policy's settings."""
 
-    horizon: int = 4
-    """Actions predicted at once."""
-    sampling_steps: int = 10
-    """Calls of the U-Net for one chunk; more than T acts as T."""
-    lam: float = Schedule.lam
-    """The bridge's noise level, in units of half the action range. The paper's 30 is 30/255."""
-    gamma: float = Schedule.gamma
-    """The controller's penalty for missing x_T; may be inf."""
-    T: int = Schedule.T
-    """Time steps of the bridge."""
-    predict: Prediction = "x0"
-    """What the U-Net predicts. The paper: noise."""
-    weighting: Weighting = "equal"
-    """Eq. 6's weight and norm. The paper: printed."""
-    alpha: float = 0.005
-    """Eq. 10: the weight of the alignment loss."""
-    beta: float = 0.01
-    """Eq. 9: the weight of the KL term."""
-    tau: float = 0.1
-    """Eq. 9: CLIP's temperature."""
-    hand: tuple[int, ...] = ()
-    """State columns where positions in the cloud's frame begin: the hand's, then any fingertips'.
-    If given, points are also seen relative to the hand."""
-    points: int = 64
-    """Points drawn from each cloud for a training step."""
-    point_width: int = 64
-    """Size of the keys and queries."""
-    queries: int = 16
-    """Queries that the state makes."""
-    features: int = 256
-    """Size of the fused observation, before it becomes x_T."""
-    widths: tuple[int, int, int] = (32, 64, 128)
-    """Channels at the U-Net's three levels."""
-    steps: int = 4000
-    """Training steps."""
-    batch: int = 64
-    """Frames in a training step."""
-    lr: float = 2e-3
-    """AdamW's peak learning rate."""
-    weight_decay: float = 0.1
-    """AdamW's weight decay."""
+    horizon: int = 4  # actions predicted at once
+    sampling_steps: int = 10  # calls of the U-Net for one chunk; more than T act as T
+    lam: float = Schedule.lam  # noise level, for actions in [-1, 1]; the paper's 30 is 30/255
+    gamma: float = Schedule.gamma  # the controller's penalty for missing x_T; may be inf
+    T: int = Schedule.T  # time steps of the bridge
+    predict: Prediction = "x0"  # what the U-Net predicts; the paper: noise
+    weighting: Weighting = "equal"  # Eq. 6's weight and norm; the paper: printed
+    alpha: float = 0.005  # Eq. 10: the weight of the alignment loss
+    beta: float = 0.01  # Eq. 9: the weight of the KL term
+    tau: float = 0.1  # Eq. 9: CLIP's temperature
+    hand: tuple[int, ...] = ()  # the state columns of the hand's x, then of any fingertips' x
+    points: int = 64  # points drawn from each cloud for a training step
+    point_width: int = 64  # size d of the keys and queries
+    queries: int = 16  # queries Q that the state makes
+    features: int = 256  # size F of the fused observation, before it becomes x_T
+    widths: tuple[int, int, int] = (32, 64, 128)  # channels at the U-Net's three levels
+    steps: int = 4000  # training steps
+    batch: int = 64  # frames in a training step
+    lr: float = 2e-3  # AdamW's peak learning rate
+    weight_decay: float = 0.1  # AdamW's weight decay
 
     def __post_init__(self) -> None:
         Schedule(self.lam, self.gamma, self.T)
-        may_be_zero = "alpha", "beta", "weight_decay", "hand"
         for name, value in asdict(self).items():
-            if name in may_be_zero:
+            if name in ("alpha", "beta", "weight_decay", "hand"):
                 require(np.all(np.array(value) >= 0), f"{name} must not be negative, got {value}")
             elif not isinstance(value, str):
                 require(np.all(np.array(value) > 0), f"{name} must be positive, got {value}")
@@ -395,16 +369,16 @@ def chunk(
 
 
 class Scale(nn.Module):
-    """Maps centre +- half to +-1 and back. A column that never varied maps to 0."""
+    """Maps centre +- reach to +-1 and back. A column that never varied maps to 0."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
         self.centre, self.reach, self.inverse = (nn.Buffer(torch.zeros(size)) for _ in range(3))
 
-    def fit(self, centre: Tensor, half: Tensor) -> None:
-        varies = half > 1e-7 + 3e-7 * centre.abs()  # by more than float32's rounding
-        self.centre[:], self.reach[:] = centre, half
-        self.inverse[:] = torch.where(varies, 1 / half, 0)
+    def fit(self, centre: Tensor, reach: Tensor) -> None:
+        varies = reach > 1e-7 + 3e-7 * centre.abs()  # by more than float32's rounding
+        self.centre[:], self.reach[:] = centre, reach
+        self.inverse[:] = torch.where(varies, 1 / reach, 0)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.centre) * self.inverse
@@ -434,7 +408,7 @@ class BridgePolicy(nn.Module):
         t = torch.arange(1, self.start + 1)
         factors = loss_factors(self.schedule, t, config.weighting, config.predict)
         table = torch.stack([t / config.T, *self.schedule.marginal(t), *factors])
-        self.table = nn.Buffer(table.float()[..., None, None], persistent=False)
+        self.table = nn.Buffer(table.float()[..., None, None], persistent=False)  # a column per t
 
     @classmethod
     def for_data(cls, data: Batch, config: Config) -> Self:
@@ -442,23 +416,21 @@ class BridgePolicy(nn.Module):
         require(data.actions.shape[1] == config.horizon, "the data were chunked to another horizon")
         dim = data.points.shape[2]
         policy = cls(config, dim, data.state.shape[1], data.actions.shape[2])
-        positions = [data.state[:, None, i : i + dim] for i in config.hand]
         spread, middle = torch.var_mean(data.points, (0, 1), correction=0)
-        if positions:
-            spread = spread + (positions[0] - middle).square().mean((0, 1))
+        for i in config.hand[:1]:  # the scene includes the hand
+            spread = spread + (data.state[:, i : i + dim] - middle).square().mean(0)
         radius = spread.sum().sqrt()  # one length for all axes keeps shapes undistorted
         policy.scale_points.fit(middle, radius)
         low, high = data.state.aminmax(dim=0)
-        centre, half = (high + low) / 2, (high - low) / 2
         for i in config.hand:  # positions are scaled as points are
-            centre[i : i + dim], half[i : i + dim] = middle, radius
-        policy.scale_state.fit(centre, half)
+            low[i : i + dim], high[i : i + dim] = middle - radius, middle + radius
+        policy.scale_state.fit((high + low) / 2, (high - low) / 2)
         low, high = data.actions.flatten(0, 1).aminmax(dim=0)
         policy.scale_action.fit((high + low) / 2, (high - low) / 2)
         return policy
 
     def observe(self, points: Tensor, state: Tensor) -> Tensor:
-        """Eq. 7 and 8: the observation's features, (B, features)."""
+        """Eq. 7 and 8: the observation's features, (B, F)."""
         return self.aligner(self.scale_points(points), self.scale_state(state))
 
     def endpoint(self, features: Tensor) -> Tensor:
@@ -469,8 +441,8 @@ class BridgePolicy(nn.Module):
         """Algorithm 1 and Eq. 10, for a batch of observations and their scaled actions."""
         config, mean = self.config, self.endpoint(features)
         x_T = mean + self.log_std.exp() * torch.randn_like(mean)
-        row = torch.randint(self.start, (len(x_0),), device=x_0.device)  # t - 1, for each frame
-        time, xi, sigma, gain, scale = self.table[:, row]  # each (B, 1, 1)
+        t = torch.randint(1, self.start + 1, (len(x_0),), device=x_0.device)
+        time, xi, sigma, gain, scale = self.table[:, t - 1]  # each (B, 1, 1)
         noise = torch.randn_like(x_0)
         x_t = Marginal(xi, sigma).sample(x_0, x_T, noise)
         guess = self.unet(x_t, self.unet.films(x_T.flatten(1), time[:, 0]))
@@ -504,14 +476,10 @@ class BridgePolicy(nn.Module):
         """
         cloud, robot = (np.array(x, np.float32, order="C") for x in (points, state))
         (dim, size, _), steps = self.sizes, self.config.sampling_steps if steps is None else steps
-        if cloud.ndim not in (2, 3) or (cloud.shape[-1], *robot.shape) != (
-            dim,
-            *cloud.shape[:-2],
-            size,
-        ):
-            raise ValueError(
-                f"expected points (P, {dim}) and state ({size},), or a batch of each; got {cloud.shape} and {robot.shape}"
-            )
+        fits = cloud.ndim in (2, 3) and cloud.shape[-1] == dim
+        require(fits, f"points must be (P, {dim}) or (B, P, {dim}), not {cloud.shape}")
+        shape = *cloud.shape[:-2], size
+        require(robot.shape == shape, f"the state must be {shape}, not {robot.shape}")
         require(steps >= 1, "steps must be at least 1")
         require(np.isfinite(robot).all(), "the state holds NaN or infinite numbers")
         real = real_points(cloud)
@@ -529,8 +497,9 @@ class BridgePolicy(nn.Module):
 
     def save(self, path: str | Path) -> None:
         """Write one file of tensors and plain values that `load` needs nothing else to read."""
-        saved = {"format": self.FORMAT, "kind": type(self).__name__, "config": asdict(self.config)}
-        saved |= {"sizes": self.sizes, "notes": self.notes, "weights": self.state_dict()}
+        about = {"config": asdict(self.config), "sizes": self.sizes, "notes": self.notes}
+        saved = json.loads(json.dumps(about, default=lambda x: x.tolist()))  # no NumPy types
+        saved |= {"format": self.FORMAT, "kind": type(self).__name__, "weights": self.state_dict()}
         write_atomically(path, lambda file: torch.save(saved, file))
 
     @classmethod
@@ -544,7 +513,8 @@ class BridgePolicy(nn.Module):
                 raise ValueError(f"{path} is not a saved policy, or is cut off") from error
         require(version == cls.FORMAT, f"{path} has format {version}: upgrade bridgepolicy")
         require(kind == cls.__name__, f"{path} holds a {kind}, not a {cls.__name__}")
-        policy = cls(Config(**saved["config"]), *saved["sizes"])
+        settings: Any = {k: tuple(v) if type(v) is list else v for k, v in saved["config"].items()}
+        policy = cls(Config(**settings), *saved["sizes"])
         policy.load_state_dict(saved["weights"])
         policy.notes = saved["notes"]
         return policy
@@ -553,14 +523,8 @@ class BridgePolicy(nn.Module):
 def make_optimiser(policy: BridgePolicy) -> torch.optim.AdamW:
     """AdamW, with its rate in a tensor so that a GPU can replay a recorded step."""
     rate, decay = policy.table.new_tensor(policy.config.lr), policy.config.weight_decay
-    return torch.optim.AdamW(
-        policy.parameters(),
-        rate,
-        (0.9, 0.99),
-        weight_decay=decay,
-        fused=True,
-        capturable=rate.is_cuda,
-    )
+    adamw = partial(torch.optim.AdamW, betas=(0.9, 0.99), fused=True, capturable=rate.is_cuda)
+    return adamw(policy.parameters(), rate, weight_decay=decay)
 
 
 def train(
@@ -614,11 +578,11 @@ def real_points(points: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def write_atomically(path: str | Path, write: Callable[[Any], object]) -> None:
-    """Write beside `path`, then rename: a kill leaves the old file or the new, never half of one."""
-    partial = Path(f"{path}.partial")
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    with open(partial, "wb") as file:
+    """Write beside `path`, then rename: a kill leaves the old file or the new, never a part."""
+    unfinished = Path(f"{path}.partial")
+    unfinished.parent.mkdir(parents=True, exist_ok=True)
+    with open(unfinished, "wb") as file:
         write(file)
         file.flush()
         os.fsync(file.fileno())
-    partial.replace(path)
+    unfinished.replace(path)

@@ -1,0 +1,432 @@
+"""The core alone, against answers that do not come from its formulas."""
+
+import math
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.integrate import quad, solve_ivp
+from scipy.optimize import brentq
+from scipy.special import logsumexp
+
+import bridgepolicy as bp
+from bridgepolicy import BridgePolicy, Config, Schedule
+
+every_gamma = pytest.mark.parametrize("gamma", [1, 100, 1e7, math.inf])
+quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
+SMALL = Config(point_width=16, queries=4, features=32, widths=(32, 32, 32), steps=400, lr=5e-3)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+# ---- The schedule and the SDE ----
+
+
+@pytest.mark.parametrize("T", [2, 100, 1000])
+def test_schedule_is_eq_11_and_its_quadrature(T):
+    def printed(t, s=0.008):
+        return (
+            1
+            - (math.cos((t / T + s) / (1 + s) * math.pi / 2) / math.cos(s / (1 + s) * math.pi / 2))
+            ** 2
+        )
+
+    schedule, scale = Schedule(T=T), -math.log(0.005) / quad(printed, 0, T)[0]
+    for t in T * np.array([0, 0.001, 0.137, 0.5, 1]):
+        assert float(schedule.theta(t)) == pytest.approx(scale * printed(t), rel=1e-9)
+        assert float(schedule.theta_bar(t)) == pytest.approx(
+            scale * quad(printed, 0, t)[0], rel=1e-9
+        )
+
+
+@pytest.mark.parametrize("gamma", [1, 100, 1e4])
+def test_controller_solves_the_riccati_equation(gamma):
+    """Eq. 1's cost to go is P (x - x_T)^2 / 2, with P(T) = gamma; the best drift adds g^2 P."""
+    schedule = Schedule(gamma=gamma)
+
+    def riccati(t, P):
+        theta = float(schedule.theta(t))
+        return 2 * theta * P + 2 * schedule.lam**2 * theta * P**2
+
+    solved = solve_ivp(riccati, (100, 10), [gamma], "DOP853", [99, 90, 50, 10], rtol=1e-10)
+    for t, P in zip(solved.t, solved.y[0]):
+        assert float(schedule.pull(t)) == pytest.approx(
+            float(schedule.theta(t) + schedule.g2(t) * P), rel=1e-7
+        )
+
+
+@cache
+def moments(schedule, start, end):
+    """Mean and variance at `end` of Eq. 2 from x = 1 at `start`, with x_T = 0, by their ODEs."""
+
+    def rates(t, y):
+        pull = float(schedule.pull(t))
+        return [-pull * y[0], -2 * pull * y[1] + float(schedule.g2(t))]
+
+    return solve_ivp(rates, (start, end), [1, 0], "DOP853", rtol=1e-12, atol=1e-16).y[:, -1]
+
+
+@every_gamma
+@pytest.mark.parametrize("T", [7, 100])
+def test_marginal_solves_the_moment_odes(gamma, T):
+    schedule = Schedule(gamma=gamma, T=T)
+    for t in 0.3 * T, 0.9 * T, 0.999 * T if gamma > 100 else T:
+        found = [float(schedule.xi(t)), float(schedule.variance(t))]
+        assert found == pytest.approx(moments(schedule, 0, t), rel=1e-8)
+
+
+@every_gamma
+def test_marginal_matches_simulated_paths(gamma):
+    schedule, x_0, x_T = Schedule(gamma=gamma), torch.ones(20000).double(), torch.tensor(-0.5)
+    x, drift = x_0, bp.forward_drift(schedule, x_T)
+    for before, t in pairwise([0, 40, 90]):
+        x = bp.integrate(schedule, drift, x, np.linspace(before, t, 400))
+        jumped = schedule.marginal(t).sample(x_0, x_T, torch.randn_like(x_0))
+        assert float(x.mean()) == pytest.approx(float(jumped.mean()), abs=0.006)
+        assert float(x.var()) == pytest.approx(float(jumped.var()), rel=0.06)
+
+
+@every_gamma
+@pytest.mark.parametrize(("s", "t"), [(90, 30), (30, 29)])
+def test_step_is_gaussian_conditioning(gamma, s, t):
+    schedule = Schedule(gamma=gamma)
+    (mean_t, var_t), (carry, added) = moments(schedule, 0, t), moments(schedule, t, s)
+    slope = carry * var_t / (carry**2 * var_t + added)  # cov(x_t, x_s) / var(x_s)
+    of_x_0 = mean_t - slope * carry * mean_t
+    of_x_T = (1 - mean_t) - slope * (1 - carry * mean_t)
+    expected = slope, of_x_0, of_x_T, math.sqrt(var_t - slope * carry * var_t)
+    assert [float(c) for c in schedule.step(s, t)] == pytest.approx(expected, abs=1e-9)
+
+
+@quick
+@given(st.floats(0.01, 1), st.floats(0.5, 1e9), st.floats(0.01, 1), st.floats(0, 0.99))
+def test_a_step_back_carries_one_marginal_to_the_other(lam, gamma, late, share):
+    schedule, s, t = Schedule(lam, gamma), 100 * late, 100 * late * share
+    c_s, c_0, _, delta = schedule.step(s, t)
+    assert float(c_s * schedule.xi(s) + c_0) == pytest.approx(float(schedule.xi(t)), abs=1e-12)
+    assert float(c_s**2 * schedule.variance(s) + delta**2) == pytest.approx(
+        float(schedule.variance(t)), abs=1e-12
+    )
+
+
+def test_step_matches_the_unidb_authors_code():
+    """Values printed by UniDB++ (Pan et al., MIT), where our theta_bar equals theirs."""
+    schedule = Schedule()
+    for u_s, u_t, *expected in UNIDB:
+        s, t = (brentq(lambda t, u=u: float(schedule.theta_bar(t)) - u, 0, 101) for u in (u_s, u_t))
+        assert [float(c) for c in schedule.step(s, t)] == pytest.approx(expected, abs=5e-5)
+
+
+UNIDB = [  # theta_bar at s and t; c_s, c_0, c_T, delta
+    (5.2983174, 1.0193714, 0.012053452, 0.36076403, 0.62718254, 0.10971257),
+    (2.8262174, 1.0193714, 0.14330012, 0.35233563, 0.50436425, 0.10842342),
+    (0.25970635, 0.087488823, 0.33354372, 0.6589787, 0.0074775815, 0.03997454),
+    (5.2983174, 0, 0, 1.0000073, -7.2717667e-06, 0),
+]
+
+
+# ---- Both samplers, with an exact denoiser for 70% at -0.5 and 30% at +0.5 ----
+
+
+def two_answers(schedule, x_T):
+    modes, shares = torch.tensor([-0.5, 0.5]).double(), torch.tensor([0.7, 0.3]).double()
+
+    def log_joint(x, t):
+        xi, sigma = schedule.marginal(t)
+        return shares.log() - (x[:, None] - xi * modes - (1 - xi) * x_T) ** 2 / (
+            2 * sigma**2 + 1e-30
+        )
+
+    def denoise(x, t):
+        return (log_joint(x, t).log_softmax(1).exp() @ modes) if t < schedule.T else shares @ modes
+
+    def score(x, t):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(log_joint(x, t).logsumexp(1).sum(), x)[0]
+
+    return denoise, score
+
+
+@pytest.mark.parametrize(("steps", "share"), [(10, 0.74), (97, 0.705)])
+def test_sampler_recovers_both_answers(steps, share):
+    schedule, x_T = Schedule(), torch.full([20000], 0.2).double()
+    times, noise = np.linspace(100, 0, steps + 1), torch.randn(steps, 20000)
+    path = bp.sample(schedule, two_answers(schedule, 0.2)[0], x_T, times, noise)
+    assert len(path) == steps + 1 and path[0] is x_T
+    assert (path[-1].abs() - 0.5).abs().mean() < 1e-3
+    assert float((path[-1] < 0).double().mean()) == pytest.approx(share, abs=0.015)
+
+
+@every_gamma
+def test_reverse_sde_recovers_both_answers(gamma):
+    schedule, x_T = Schedule(gamma=gamma), torch.tensor(0.2)
+    x_0 = torch.where(torch.rand(5000) < 0.7, -0.5, 0.5).double()
+    x = schedule.marginal(95).sample(x_0, x_T, torch.randn_like(x_0))
+    drift = bp.reverse_drift(schedule, x_T, two_answers(schedule, x_T)[1])
+    x = bp.integrate(schedule, drift, x, np.linspace(95, 2, 400))
+    assert (x.abs() - 0.5).abs().max() < 0.02
+    assert float((x < 0).double().mean()) == pytest.approx(0.7, abs=0.025)
+
+
+# ---- The losses ----
+
+
+@pytest.mark.parametrize("predict", ["x0", "noise"])
+@pytest.mark.parametrize("weighting", ["equal", "elbo", "printed", "unidb"])
+def test_loss_is_the_weighted_difference_of_two_means(predict, weighting):
+    schedule, t = Schedule(gamma=100), torch.arange(1, 100)
+    x_0, x_T, noise, error = torch.randn(4, 99).double()
+    now, before = schedule.marginal(t), schedule.marginal(t - 1)
+    x_t = now.sample(x_0, x_T, noise)
+    guess = x_0 + error if predict == "x0" else now.solve(x_t, x_T, noise + error)
+
+    def mean(x_0):  # the form in which Eq. 6 prints mu_gamma
+        slope = now.xi / before.xi * before.sigma**2 / now.sigma**2
+        return before.sample(x_0, x_T, 0) + slope * (x_t - now.sample(x_0, x_T, 0))
+
+    gap, g2 = mean(guess) - mean(x_0), schedule.g2(t)
+    terms = {
+        "equal": error**2,
+        "elbo": gap**2 / (2 * g2),
+        "printed": gap.abs() / (2 * g2),
+        "unidb": gap.abs(),
+    }
+    power = 2 if weighting in ("equal", "elbo") else 1
+    expected = terms[weighting].mean() / (terms[weighting] / error.abs() ** power).mean()
+    gain, scale = bp.loss_factors(schedule, t, weighting, predict)
+    torch.testing.assert_close(gain * error, gap, atol=1e-10, rtol=0)
+    assert float(bp.bridge_loss(error, gain, scale, bp.POWER[weighting])) == pytest.approx(
+        float(expected)
+    )
+
+
+def test_attention_matches_torch():
+    q, k, v = torch.randn(2, 3, 5), torch.randn(2, 7, 5), torch.randn(2, 7, 4)
+    torch.testing.assert_close(
+        bp.attend(q, k, v), torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    )
+
+
+def test_clip_loss_pair_by_pair():
+    a, z = np.random.default_rng(0).normal(size=(2, 5, 6))
+    cosines = np.array([[p @ q / math.hypot(*p) / math.hypot(*q) for q in z] for p in a]) / 0.2
+    expected = np.mean([logsumexp(cosines, axis) - np.diag(cosines) for axis in (0, 1)])
+    assert float(bp.clip_loss(torch.tensor(a), 7 * torch.tensor(z), 0.2)) == pytest.approx(expected)
+
+
+def test_kl_loss_matches_torch():
+    (mean, log_std), normal = torch.randn(2, 4, 3), torch.distributions.Normal
+    expected = torch.distributions.kl_divergence(normal(mean, log_std.exp()), normal(0, 1))
+    torch.testing.assert_close(bp.kl_loss(mean, log_std), expected.mean())
+
+
+# ---- The policy ----
+
+
+def reaching(frames=400, horizon=4):
+    """A blob somewhere, a hand somewhere, and the action that leads from the hand to the blob."""
+    goal, hand = torch.rand(2, frames, 3)
+    points = goal[:, None] + 0.02 * torch.randn(frames, 8, 3)
+    return bp.chunk(points, hand, goal - hand, np.arange(1, frames + 1), horizon)
+
+
+def trained(config):
+    data = reaching(horizon=config.horizon)
+    policy = BridgePolicy.for_data(data, config)
+    assert torch.stack(list(bp.train(policy, data))).isfinite().all()
+    return policy
+
+
+@pytest.fixture(scope="module")
+def policy():
+    torch.manual_seed(0)
+    return trained(replace(SMALL, steps=50, hand=(0,)))
+
+
+@pytest.mark.parametrize(
+    ("changes", "bound"),
+    [
+        ({}, 0.15),
+        ({"hand": (0,)}, 0.1),
+        ({"predict": "noise", "weighting": "printed", "steps": 1500}, 0.4),
+    ],
+)
+def test_training_learns(changes, bound):
+    policy, fresh = trained(replace(SMALL, **changes)), reaching()
+    error = np.abs(
+        policy.act(fresh.points.numpy(), fresh.state.numpy()) - fresh.actions.numpy()
+    ).mean()
+    assert error < bound * fresh.actions.abs().mean()
+
+
+def test_state_and_points_both_move_x_T():
+    data = reaching()
+    policy = BridgePolicy.for_data(data, SMALL)
+    points, state = data.points.requires_grad_(), data.state.requires_grad_()
+    x_T = policy.endpoint(policy.observe(points, state))
+    assert x_T.shape == data.actions.shape
+    x_T.square().sum().backward()
+    assert points.grad.abs().sum((1, 2)).min() > 0 and state.grad.abs().sum(1).min() > 0
+    assert policy.aligner.state_mlp[0].weight.grad.abs().sum() > 0  # through the attention itself
+
+
+def test_the_observation_reaches_the_actions_only_through_x_T():
+    data = reaching()
+    policy = BridgePolicy.for_data(data, SMALL)
+    torch.nn.init.zeros_(policy.to_x_T.weight)
+    first, second = (
+        policy.act(data.points[i].numpy(), data.state[i].numpy(), seed=0) for i in (0, 1)
+    )
+    np.testing.assert_array_equal(first, second)
+
+
+@quick
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=5), st.integers(1, 8))
+def test_chunks_start_at_their_frame_and_stay_in_their_episode(lengths, horizon):
+    labels = [(episode, i) for episode, length in enumerate(lengths) for i in range(length)]
+    data = bp.chunk(np.ones((len(labels), 1, 3)), labels, labels, np.cumsum(lengths), horizon)
+    for (episode, i), actions in zip(labels, data.actions.tolist()):
+        assert actions == [[episode, min(i + k, lengths[episode] - 1)] for k in range(horizon)]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"horizon": h} for h in (1, 3, 5, 16)]
+    + [{"T": T, "predict": p} for T in (2, 1000) for p in ("x0", "noise")]
+    + [{"gamma": math.inf, "weighting": w} for w in bp.POWER],
+    ids=str,
+)
+def test_any_horizon_T_and_step_count(changes):
+    policy = trained(config := replace(SMALL, steps=3, **changes))
+    for steps in 1, 3, 7, config.T:
+        actions = policy.act(np.ones((5, 3)), np.ones(3), steps)
+        assert actions.shape == (config.horizon, 3) and np.isfinite(actions).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "says"),
+    [({"lam": 30}, "30/255"), ({"gamma": -1}, "gamma"), ({"horizon": 0}, "horizon"),
+     ({"T": 1}, "T"),
+     ({"lr": math.nan}, "lr"), ({"alpha": -1}, "alpha"), ({"weighting": "l2"}, "weighting")],
+)  # fmt: skip
+def test_bad_settings_are_refused(changes, says):
+    with pytest.raises(ValueError, match=says):
+        Config(**changes)
+
+
+def test_act_takes_what_users_bring(policy):
+    rng = np.random.default_rng(0)
+    points, state = rng.random((300, 3)), rng.random(3)
+    expected = policy.act(points, state, seed=1)
+    holes = np.vstack([points, [[np.nan, 1, 1], [np.inf, -np.inf, 1], [0, 0, 0]]])
+    for same in points.tolist(), points[::-1], rng.permutation(points), holes:
+        np.testing.assert_allclose(policy.act(same, list(state), seed=1), expected, atol=1e-5)
+    assert not np.allclose(policy.act(points, state, seed=2), expected)
+    one_step = policy.act(points, state, steps=1)
+    for cloud in points, holes:
+        np.testing.assert_allclose(
+            policy.act([cloud] * 2, [state] * 2, steps=1), [one_step] * 2, atol=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("points", "state", "says"),
+    [(np.ones((4, 3)), np.ones(4), "state"), (np.ones((4, 3)), [0, np.nan, 0], "NaN"),
+     (np.ones((3, 4)), np.ones(3), "points"), (np.zeros((4, 3)), np.ones(3), "no usable point"),
+     (np.ones((0, 3)), np.ones(3), "no usable point"), (np.ones((2, 4, 3)), np.ones(3), "state")],
+)  # fmt: skip
+def test_act_refuses_bad_input(policy, points, state, says):
+    with pytest.raises(ValueError, match=says):
+        policy.act(points, state)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-9])
+def test_constant_columns(noise):
+    points, state, actions = reaching()
+    state[:, 0], actions[..., 0] = noise * torch.randn(400), 0.7
+    data = bp.Batch(points, state, actions)
+    policy = BridgePolicy.for_data(data, replace(SMALL, steps=20))
+    assert torch.stack(list(bp.train(policy, data))).isfinite().all()
+    usual, nudged = (policy.act(points[0].numpy(), [x, 0.5, 0.5], seed=0) for x in (0, 0.01))
+    np.testing.assert_array_equal(usual, nudged)
+    np.testing.assert_allclose(usual[:, 0], 0.7)
+
+
+# ---- Files ----
+
+
+def test_a_saved_policy_acts_the_same(policy, tmp_path):
+    policy.notes = {"camera": [1.5, "left"]}
+    policy.save(tmp_path / "new folder" / "policy.pt")
+    loaded, seen = (
+        BridgePolicy.load(tmp_path / "new folder" / "policy.pt"),
+        (np.ones((4, 3)), np.ones(3)),
+    )
+    np.testing.assert_array_equal(loaded.act(*seen, seed=0), policy.act(*seen, seed=0))
+    assert (loaded.config, loaded.notes) == (policy.config, policy.notes)
+    assert all(buffer.dtype != torch.float64 for buffer in loaded.buffers())  # Apple GPUs refuse it
+
+
+def test_a_broken_save_keeps_the_old_file(policy, tmp_path, monkeypatch):
+    policy.save(file := tmp_path / "policy.pt")
+    before = file.read_bytes()
+
+    def interrupted(saved, file):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(torch, "save", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        policy.save(file)
+    assert file.read_bytes() == before
+
+
+def test_load_refuses_code_damage_and_later_formats(policy, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    policy.save(file := tmp_path / "policy.pt")
+    saved = torch.load(file)
+    for content in pickle.dumps(Trap(), 2), b"", file.read_bytes()[:999]:
+        file.write_bytes(content)
+        with pytest.raises(ValueError, match="not a saved policy"):
+            BridgePolicy.load(file)
+    assert not (tmp_path / "ran").exists()
+    torch.save(saved | {"format": 2}, file)
+    with pytest.raises(ValueError, match="upgrade"):
+        BridgePolicy.load(file)
+
+
+def test_a_policy_saved_with_numpy_settings_can_be_loaded(tmp_path):
+    policy = BridgePolicy(replace(SMALL, lam=np.float64(0.2), horizon=np.int64(2)), 3, 3, 3)
+    policy.notes = {"pose": np.eye(2)}
+    policy.save(tmp_path / "policy.pt")
+    loaded = BridgePolicy.load(tmp_path / "policy.pt")
+    assert loaded.config == policy.config and loaded.notes == {"pose": [[1, 0], [0, 1]]}
+
+
+def test_the_core_works_alone(tmp_path):
+    shutil.copy(bp.__file__, tmp_path)
+    script = """
+from bridgepolicy import *
+data = chunk(np.random.rand(9, 5, 3), np.random.rand(9, 2), np.random.rand(9, 7), [9], 4)
+policy = BridgePolicy.for_data(data, Config(steps=2))
+print(len(list(train(policy, data))), policy.act(np.ones((5, 3)), [0, 0]).shape)
+print(__import__("bridgepolicy").__file__)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.startswith("2 (4, 7)") and str(tmp_path) in printed
