@@ -1,0 +1,1 @@
+"""What experiments need and a reader of the paper does not."""
