@@ -1,0 +1,71 @@
+"""MetaWorld's 50 tasks, with their scripted experts and the paper's camera."""
+
+import difflib
+import re
+import warnings
+
+import mujoco
+import numpy as np
+from metaworld.env_dict import ALL_V3_ENVIRONMENTS
+from metaworld.policies import ENV_POLICY_MAP
+
+from bridgelab.camera import Camera
+from bridgelab.cloud import Array
+
+TASKS = sorted(name.removesuffix("-v3") for name in ALL_V3_ENVIRONMENTS)
+warnings.filterwarnings("ignore", message=r"Constant\(s\) may be too high")  # we clip the experts
+
+
+def task_name(typed: str) -> str:
+    """The task that was meant, whatever its case, separators and version."""
+    name = re.sub(r"-v\d$", "", re.sub(r"[_ ]", "-", typed.strip().lower()))
+    if name not in TASKS:
+        nearest = ", ".join(difflib.get_close_matches(name, TASKS, cutoff=0))
+        raise ValueError(f"unknown task {typed!a}; the nearest names are {nearest}")
+    return name
+
+
+class MetaWorld:
+    """One task. Its state is the positions of the hand and of both fingertips."""
+
+    package = "metaworld"
+    limit = 200  # steps in an episode
+    tail: int | None = 8  # steps that a demonstration goes on after its first success
+    upside_down = True  # the corner cameras hang that way
+    box = np.array([[-0.6, 0.25, 0.005], [0.6, 0.96, 0.8]])  # above the table, inside its walls
+
+    def __init__(self, name: str) -> None:
+        self.name = task_name(name)
+        self.env = env = ALL_V3_ENVIRONMENTS[f"{self.name}-v3"]()
+        self.script = ENV_POLICY_MAP[f"{self.name}-v3"]()  # type: ignore[abstract]
+        env._set_task_called = env.seeded_rand_vec = True  # draw starts from env.seed()
+        env._partially_observable = False  # the expert needs the goal; the policy never gets it
+        vars(env).pop("sawyer_observation_space", None)  # cached with the goal clipped to zero
+        pose = np.eye(4)
+        pose[:3, :3] = env.data.camera("corner2").xmat.reshape(3, 3) * [1, -1, -1]
+        pose[:3, 3] = 0.6, 0.295, 0.8
+        self.camera = Camera(env.model, env.data, pose, env.model.camera("corner2").fovy[0], "hand")
+
+    def reset(self, start: int) -> None:
+        # One reset draws two starts and leaves geometry of the first, so freeze one and repeat.
+        self.env.seed(start)
+        for frozen in (False, True):
+            self.env._freeze_rand_vec = frozen
+            self.privileged, _ = self.env.reset()
+        mujoco.mj_forward(self.env.model, self.env.data)
+        self.camera.reset()
+
+    def step(self, action: Array) -> bool:
+        self.privileged, *_, info = self.env.step(action)
+        return bool(info["success"])
+
+    def state(self) -> Array:
+        tips = [self.env.data.site(f"{side}EndEffector").xpos for side in ("right", "left")]
+        return np.concatenate([self.env.get_endeff_pos(), *tips], dtype=np.float32)
+
+    def hand(self) -> Array:
+        return self.env.tcp_center
+
+    def expert(self) -> Array:
+        action = self.script.get_action(self.privileged.copy())  # some experts write to it
+        return np.clip(action, -1, 1).astype(np.float32)
