@@ -23,6 +23,8 @@ class Augment:
     """Scene and action are stretched and turned about the hand by about this fraction."""
     recovery: float = 0.6
     """The hand alone slips in x and y by about this many strides."""
+    slipping: float = 0.5
+    """The share of frames in which it does."""
     correction: float = 0.3
     """The share of that slip which each action then takes back."""
 
@@ -50,6 +52,7 @@ class Augment:
             shift = self.shift * stride * (2 * torch.rand_like(grip) - 1)
             shift[..., 2:] *= 0.3
             slip = self.recovery * stride * torch.randn_like(grip)
+            slip *= torch.rand_like(slip[..., :1]) < self.slipping
             slip[..., 2:] = 0  # height decides when to grasp and lift, and must stay exact
             noise = self.jitter * stride * torch.randn_like(points)
             for i in columns:

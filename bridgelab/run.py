@@ -37,7 +37,7 @@ class Run(Job):
     split: Literal["test", "tune"] = "test"
     """Which starts to evaluate on. Choose settings on tune, and report on test."""
     execute: int | None = None
-    """Actions carried out from each chunk. Default: 3, or the horizon if that is less."""
+    """Actions carried out from each chunk. Default: 2, or the horizon if that is less."""
     perception: Perception = "ours"
     """dp3: its cloud of 512 points and its encoder, no augmentation. blind: no camera."""
     cloud: int = 128
@@ -58,7 +58,7 @@ class Run(Job):
                 1 <= getattr(self, name) <= MOST // 20, f"--{name} counts from 1 to {MOST // 20}"
             )
         horizon = self.config.horizon
-        execute = min(3, horizon) if self.execute is None else self.execute
+        execute = min(2, horizon) if self.execute is None else self.execute
         require(
             1 <= execute <= horizon,
             f"--execute must lie between 1 and --horizon ({horizon} actions)",
