@@ -50,7 +50,8 @@ class Adroit:
 
     package = "gymnasium-robotics"
     limit = 200
-    tail: int | None = None
+    tail = 25  # holding still for longer would crowd out the frames that teach
+    judged_at_end = True
     upside_down = False
     box = np.array([[-0.8, -0.8, 0.005], [0.8, 0.8, 1.0]])
 

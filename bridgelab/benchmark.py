@@ -166,8 +166,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             for variant, key, run in wanted
         ]
         print(report.tables(cells))
-        chosen = sweep.tasks or sweep.methods or sweep.seeds or flags
-        report.chart(sweep.out / f"{'custom' if chosen else sweep.study}.png", cells)
+        own = sweep.tasks or sweep.methods or flags  # these must not replace the study's chart
+        report.chart(sweep.out / f"{'custom' if own else sweep.study}.png", cells)
         if failed := [cell for cell in cells if "error" in cell.row]:
             sys.exit(
                 "\n".join(

@@ -29,8 +29,9 @@ class MetaWorld:
     """One task. Its state is the positions of the hand and of both fingertips."""
 
     package = "metaworld"
-    limit = 200  # steps in an episode
-    tail: int | None = 8  # steps that a demonstration goes on after its first success
+    limit = 200
+    tail = 8
+    judged_at_end = False
     upside_down = True  # the corner cameras hang that way
     box = np.array([[-0.6, 0.25, 0.005], [0.6, 0.96, 0.8]])  # above the table, inside its walls
 

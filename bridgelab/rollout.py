@@ -24,7 +24,8 @@ class Task(Protocol):
     package: str  # the simulator's, for the record of versions
     camera: Camera
     limit: int  # steps in an episode
-    tail: int | None  # steps that a demonstration goes on after success; None: all run to the limit
+    tail: int  # steps that a demonstration goes on after its first success
+    judged_at_end: bool  # whether an evaluation plays on to the limit, to see if success lasts
     upside_down: bool
     box: Array  # the workspace's lowest and highest corner, to which DP3 crops
 
@@ -41,15 +42,18 @@ def start_of(split: str, seed: int, index: int) -> int:
     return (seed * len(SPLITS) + SPLITS.index(split)) * MOST + index
 
 
-def rollout(task: Task, start: int, actor: Actor, tail: int = 0) -> list[bool]:
-    """Play one episode and return, for each step, whether the task stood solved after it."""
+def rollout(task: Task, start: int, actor: Actor, tail: int | None = 0) -> list[bool]:
+    """Play one episode and return, for each step, whether the task stood solved after it.
+
+    It ends `tail` steps after the first success, or at the task's limit if `tail` is None.
+    """
     task.reset(start)
     solved: list[bool] = []
     end = task.limit
     while len(solved) < end:
         for action in actor():
             solved.append(task.step(action))
-            if solved[-1] and task.tail is not None:
+            if solved[-1] and tail is not None:
                 end = min(end, len(solved) + tail)
             if len(solved) == end:
                 break
@@ -87,7 +91,7 @@ def collect(
 
     Each is played twice: once to learn the background, and once to see what stands before it.
     """
-    camera, tail = task.camera, task.tail or 0
+    camera, tail = task.camera, task.tail
     starts: list[int] = []
     farthest: list[Array] = []
 

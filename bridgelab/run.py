@@ -105,16 +105,14 @@ def evaluate(run: Run, task: Task, policy: BridgePolicy, progress: bool) -> dict
     """Count the successes of the policy and of the expert, on the same starts."""
     see = partial(look, task, Sensor.restore(policy.notes["sensor"]), run.perception)
     starts = [start_of(run.split, run.seed, index) for index in range(run.episodes)]
+    tail = None if task.judged_at_end else 0
     ours, experts = [], []
     for start in tqdm(starts, "evaluating", ascii=True, disable=not progress):
-        ours.append(
-            rollout(
-                task, start, pilot(task, policy, see, run.execute, run.config.sampling_steps, start)
-            )
-        )
-        experts.append(rollout(task, start, lambda: task.expert()[None]))
+        actor = pilot(task, policy, see, run.execute, run.config.sampling_steps, start)
+        ours.append(rollout(task, start, actor, tail))
+        experts.append(rollout(task, start, lambda: task.expert()[None], tail))
     counts = {"successes": sum(map(any, ours)), "expert_successes": sum(map(any, experts))}
-    if task.tail is None:
+    if task.judged_at_end:
         counts["successes_at_end"] = sum(solved[-1] for solved in ours)
         counts["expert_successes_at_end"] = sum(solved[-1] for solved in experts)
     interval = wilson(counts["successes"], run.episodes)

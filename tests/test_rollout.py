@@ -49,9 +49,7 @@ def test_chunks_line_up_from_recording_to_execution(execute):
 
 
 def test_an_episode_ends_at_the_limit_even_within_a_chunk():
-    task = Counter()
-    task.tail = None
-    solved = rollout.rollout(task, 0, lambda: np.zeros((4, 1)))
+    solved = rollout.rollout(Counter(), 0, lambda: np.zeros((4, 1)), tail=None)
     assert len(solved) == 11 and any(solved) and not solved[-1]
 
 
