@@ -37,7 +37,7 @@ class DemoJob(Job):
     """The state columns to keep, from 0; all by default. --hand counts among those kept."""
     held_out: float = 0.1
     """The share of episodes, from the file's end, that is scored and not trained on."""
-    config: Config = Config(points=128, widths=(64, 128, 256), steps=10000)
+    config: Config = Config(points=128, widths=(64, 128, 256), steps=6000)
 
     @property
     def name(self) -> str:
