@@ -24,7 +24,11 @@ def schedules(core: Any, random: Random) -> Iterator[tuple[str, Any, Tensor]]:
     """Bridges with small and large gamma, each with rising times inside it."""
     for gamma, T in (1e7, 100), (math.inf, 100), (100, 100), (1, 7):
         schedule = core.Schedule(0.1 + 0.1 * float(random(1).sigmoid()), gamma, T)
-        yield f"gamma = {gamma:g}, T = {T}", schedule, T * (2 * random(24)).sigmoid().sort().values
+        yield (
+            f"gamma = {gamma:g}, T = {T}",
+            schedule,
+            T * (torch.arange(24) + random(1).sigmoid()) / 24,
+        )
 
 
 def of_time(name: str) -> Callable[[Any, Random], Cases]:

@@ -254,8 +254,8 @@ def main() -> None:
             if not m["score"]
         ]
         print(*(ascii(line)[1:-1] for line in lines), sep="\n")
-    out.write_text(json.dumps(grades, indent=1))
-    write_csv(out.with_suffix(".csv"), grades)
+        out.write_text(json.dumps(grades, indent=1))  # after each, so that Ctrl-C loses none
+        write_csv(out.with_suffix(".csv"), grades)
     print(f"wrote {out} and {out.with_suffix('.csv')}")
 
 
