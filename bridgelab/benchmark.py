@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -137,7 +137,9 @@ def execute(runs: list[Run], workers: int, rows: Path) -> None:
     rows.parent.mkdir(parents=True, exist_ok=True)
     spawn = multiprocessing.get_context("spawn")
     os.environ["OMP_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(workers, spawn, start_worker) as pool, open(rows, "ab", 0) as file:
+    pool = ProcessPoolExecutor(workers, spawn, start_worker)
+    with ExitStack() as stack, open(rows, "ab", 0) as file:
+        stack.callback(pool.shutdown, cancel_futures=True)  # on Ctrl-C, start nothing more
         futures = {pool.submit(work, run): run for run in runs}
         for future in tqdm(as_completed(futures), "runs", len(runs), ascii=True):
             run, error = futures[future], future.exception()

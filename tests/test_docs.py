@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import numpy as np
-import pytest
 from conftest import ROOT, TINY, recording
 
 from bridgelab import benchmark, demos, train_demos
