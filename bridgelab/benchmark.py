@@ -109,7 +109,9 @@ def read_rows(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def demo_file(run: Run) -> Path:
-    return run.folder.parent / f"{run.task}-{run.seed}-{run.demos}-{run.perception}-{run.cloud}.npz"
+    """Named by all that decides its content. Both simulators have a task called hammer."""
+    parts = type(run).__name__, run.task, run.seed, run.demos, run.perception, run.cloud
+    return run.folder.parent / f"{'-'.join(map(str, parts))}.npz"
 
 
 def start_worker() -> None:

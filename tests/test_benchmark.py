@@ -9,6 +9,8 @@ from conftest import TINY
 
 from bridgelab import benchmark, report
 from bridgelab.baselines import policy_class
+from bridgelab.run import MetaWorldRun
+from bridgelab.train_adroit import AdroitRun
 from bridgepolicy import Config, chunk, train
 
 
@@ -61,6 +63,11 @@ def test_the_sweep_resumes_merges_and_shows_failures(tmp_path, capsys):
         sweep("--lr", "1e30")
     assert "| failed |" in capsys.readouterr().out
     assert "error" in json.loads((out / "rows.jsonl").read_text().splitlines()[-1])
+
+
+def test_the_two_hammers_do_not_share_demonstrations(tmp_path):
+    runs = MetaWorldRun(task="hammer"), AdroitRun(task="hammer", expert=tmp_path)
+    assert len({benchmark.demo_file(run) for run in runs}) == 2
 
 
 def test_tables_average_and_never_hide_a_gap():
