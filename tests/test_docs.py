@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import numpy as np
+import pytest
 from conftest import ROOT, TINY, recording
 
 from bridgelab import benchmark, demos, train_demos
@@ -66,9 +67,10 @@ def test_the_companion_covers_every_tag_and_names_real_tests():
     assert len(core.splitlines()) <= 600
 
 
-def test_published_tables_are_the_rows_of_todays_defaults(tmp_path, capsys):
+@pytest.mark.parametrize("flags", ["--seeds 0", "--study baselines --methods bridge regression"])
+def test_published_tables_are_the_rows_of_todays_defaults(flags, tmp_path, capsys):
     shutil.copytree(ROOT / "results", tmp_path, dirs_exist_ok=True)
-    benchmark.main(["--seeds", "0", "--out", str(tmp_path), "--report-only"])
+    benchmark.main([*flags.split(), "--out", str(tmp_path), "--report-only"])
     page = (ROOT / "docs/benchmark.md").read_text()
     for table in capsys.readouterr().out.strip().split("\n\n"):
         assert table in page
