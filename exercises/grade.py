@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -119,16 +120,16 @@ def graft(source: bytes, number: int) -> ast.Module:
 def attempt(source: bytes, numbers: list[int], folder: Path) -> None:
     """In a process of its own: write each exercise's answers to a file, for the grader to judge."""
     os.chdir(folder)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     with open(os.devnull, "w") as sys.stdout:
         sys.stderr = sys.stdout
         for number in numbers:
-            faulthandler.dump_traceback_later(
-                2 * PATIENCE, exit=True
-            )  # if the interrupt is ignored
+            faulthandler.dump_traceback_later(5 * PATIENCE, exit=True)  # if the interrupt fails
             timer = threading.Timer(PATIENCE, _thread.interrupt_main)
             try:
+                module = module_of(graft(source, number))  # a slow import is no endless loop
                 timer.start()
-                given = answers(module_of(graft(source, number)), number, SEED)
+                given = answers(module, number, SEED)
             except KeyboardInterrupt:
                 given = f"still running after {PATIENCE:g} s: an endless loop?"
             except (Exception, SystemExit) as error:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 import subprocess
 import sys
 
@@ -21,8 +22,8 @@ def handout(tmp_path_factory):
 
 def test_a_whole_class(handout, tmp_path):
     blank, real = (handout / "bridgepolicy.py").read_text(), core_with()
-    helper = "\nimport scipy.special as sp\n"
-    helper += "def weights(x):\n    return torch.tensor(sp.softmax(x.numpy(), -1))\n"
+    helper = "\nimport scipy.special as sp\nimport time\nslow = time.sleep(1.5) or -1\n"
+    helper += "def weights(x):\n    return torch.tensor(sp.softmax(x.numpy(), slow))\n"
     students = {  # what each hands in, and the marks lost
         "blank.py": (blank, ALL),
         "real.py": (real, set()),
@@ -45,7 +46,11 @@ def test_a_whole_class(handout, tmp_path):
     }
     for name, (source, _) in students.items():
         (tmp_path / name).write_bytes(source.encode())
-    subprocess.run([*GRADE, *students, "missing.py"], cwd=tmp_path, check=True)
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as under `nohup ... &`
+    try:
+        subprocess.run([*GRADE, *students, "missing.py"], cwd=tmp_path, check=True)
+    finally:
+        signal.signal(signal.SIGINT, before)
     grades = json.loads((tmp_path / "grades.json").read_text())
     lost = {g["file"]: {e["name"] for e in g["exercises"] if not e["score"]} for g in grades}
     assert lost == {name: marks for name, (_, marks) in students.items()} | {"missing.py": ALL}
