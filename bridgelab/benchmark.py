@@ -27,7 +27,7 @@ from bridgelab.settings import Method, parse, parse_all, refusals
 from bridgepolicy import require
 
 BASELINES = [f"--method {method}" for method in ("diffusion", "flow", "regression")]
-BASELINES += ["--method diffusion --perception dp3", "--perception blind"]
+BASELINES += ["--method diffusion --perception dp3 --execute 2", "--perception blind"]
 ABLATIONS = [
     *(f"--demos {demos}" for demos in (3, 30, 50)),
     *(f"--lam {lam / 255:.4f}" for lam in (50, 70)),
@@ -142,7 +142,7 @@ def execute(runs: list[Run], workers: int, rows: Path) -> None:
     pool = ProcessPoolExecutor(workers, spawn, start_worker)
     with ExitStack() as stack, open(rows, "ab", 0) as file:
         stack.callback(pool.shutdown, cancel_futures=True)  # on Ctrl-C, start nothing more
-        futures = {pool.submit(work, run): run for run in runs}
+        futures = {pool.submit(work, run): run for run in sorted(runs, key=demo_file)}
         for future in tqdm(as_completed(futures), "runs", len(runs), ascii=True):
             run, error = futures[future], future.exception()
             row = (

@@ -75,7 +75,7 @@ def pilot(
     task: Task,
     policy: BridgePolicy,
     see: Callable[[], Array],
-    execute: int | None,
+    execute: int,
     steps: int,
     start: int,
 ) -> Actor:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -36,8 +36,8 @@ class Run(Job):
     """Fresh starts to evaluate on."""
     split: Literal["test", "tune"] = "test"
     """Which starts to evaluate on. Choose settings on tune, and report on test."""
-    execute: int | None = None
-    """Actions carried out from each chunk. Default: 2, or the horizon if that is less."""
+    execute: int = 1
+    """Actions carried out from each chunk, before the policy looks again."""
     perception: Perception = "ours"
     """dp3: its cloud of 512 points and its encoder, no augmentation. blind: no camera."""
     cloud: int = 128
@@ -58,13 +58,12 @@ class Run(Job):
                 1 <= getattr(self, name) <= MOST // 20, f"--{name} counts from 1 to {MOST // 20}"
             )
         horizon = self.config.horizon
-        execute = min(2, horizon) if self.execute is None else self.execute
         require(
-            1 <= execute <= horizon,
+            1 <= self.execute <= horizon,
             f"--execute must lie between 1 and --horizon ({horizon} actions)",
         )
         cloud = 512 if self.perception == "dp3" else self.cloud
-        return replace(super().checked(), execute=execute, cloud=cloud)
+        return replace(super().checked(), cloud=cloud)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,9 +79,19 @@ class MetaWorldRun(Run):
         return replace(super().checked(), task=task_name(self.task))
 
     def simulator(self) -> Task:
-        from bridgelab.metaworld_task import MetaWorld
+        return metaworld(self.task)
 
-        return MetaWorld(self.task)
+
+@lru_cache(1)  # a sweep's worker does a task's variants one after another
+def metaworld(name: str) -> Task:
+    from bridgelab.metaworld_task import MetaWorld
+
+    return MetaWorld(name)
+
+
+@lru_cache(1)
+def expert_episodes(task: Task, starts: tuple[int, ...], tail: int | None) -> list[list[bool]]:
+    return [rollout(task, start, lambda: task.expert()[None], tail) for start in starts]
 
 
 @contextmanager
@@ -104,13 +113,12 @@ def demonstrations(run: Run, task: Task, file: Path) -> tuple[demos.Demos, Senso
 def evaluate(run: Run, task: Task, policy: BridgePolicy, progress: bool) -> dict[str, Any]:
     """Count the successes of the policy and of the expert, on the same starts."""
     see = partial(look, task, Sensor.restore(policy.notes["sensor"]), run.perception)
-    starts = [start_of(run.split, run.seed, index) for index in range(run.episodes)]
+    actor = partial(pilot, task, policy, see, run.execute, run.config.sampling_steps)
+    starts = tuple(start_of(run.split, run.seed, index) for index in range(run.episodes))
     tail = None if task.judged_at_end else 0
-    ours, experts = [], []
-    for start in tqdm(starts, "evaluating", ascii=True, disable=not progress):
-        actor = pilot(task, policy, see, run.execute, run.config.sampling_steps, start)
-        ours.append(rollout(task, start, actor, tail))
-        experts.append(rollout(task, start, lambda: task.expert()[None], tail))
+    shown = tqdm(starts, "evaluating", ascii=True, disable=not progress)
+    ours = [rollout(task, start, actor(start), tail) for start in shown]
+    experts = expert_episodes(task, starts, tail)
     counts = {"successes": sum(map(any, ours)), "expert_successes": sum(map(any, experts))}
     if task.judged_at_end:
         counts["successes_at_end"] = sum(solved[-1] for solved in ours)

@@ -23,6 +23,8 @@ class AdroitRun(run.Run):
     """door, hammer or pen."""
     expert: Path
     """The task's DAPG policy, TASK-v0.pickle. docs/adroit.md says how to fetch it."""
+    execute: int = 2
+    """Actions carried out from each chunk, before the policy looks again."""
     config: Config = Config(widths=(128, 128, 256))
 
     def checked(self) -> Self:

@@ -138,7 +138,7 @@ def test_a_short_run_learns_and_can_be_evaluated_again(tmp_path, capsys):
 
 
 def test_the_same_seed_gives_the_same_policy(tmp_path):
-    """soccer's gripper action is constant, and a horizon of 1 leaves one action to execute."""
+    """soccer's gripper action is constant, and a horizon of 1 cannot be halved."""
     for name in "ab":
         run(tmp_path / name, "soccer", "--demos", 2, "--episodes", 1, "--horizon", 1, *TINY)
     first, second = (BridgePolicy.load(tmp_path / name / "policy.pt") for name in "ab")
@@ -148,11 +148,7 @@ def test_the_same_seed_gives_the_same_policy(tmp_path):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_training_on_a_gpu(tmp_path):
-    assert (
-        run(tmp_path, "reach", "--steps", 800, "--episodes", 10, "--device", "cuda")["successes"]
-        >= 8
-    )
-    assert BridgePolicy.load(tmp_path / "policy.pt").act(np.ones((4, 3)), np.ones(9)).shape == (
-        4,
-        4,
-    )
+    result = run(tmp_path, "pick-place", "--episodes", 10, "--split", "tune", "--device", "cuda")
+    assert result["successes"] >= 8
+    actions = BridgePolicy.load(tmp_path / "policy.pt").act(np.ones((4, 3)), np.ones(9))
+    assert actions.shape == (4, 4)

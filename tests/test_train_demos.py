@@ -10,7 +10,7 @@ import torch
 from conftest import ROOT, TINY, recording, refusal
 
 from bridgelab import training
-from bridgelab.augment import Augment
+from bridgelab.augment import Augment, occlude
 from bridgelab.train_demos import main
 from bridgepolicy import Batch, BridgePolicy, Config, chunk
 
@@ -151,3 +151,14 @@ def test_augmented_frames_still_obey_the_expert():
     points, state, actions = augment(Batch(*(x[1:] for x in data)))
     assert (actions - data.actions[1:]).abs().mean() > 0.05
     torch.testing.assert_close(actions, 0.2 * (points - state[:, None]) / 0.01, atol=1e-4, rtol=0)
+
+
+def test_occlusion_hides_one_stretch_of_a_line_and_invents_no_point():
+    torch.manual_seed(0)
+    line = torch.arange(50.0)[:, None] * torch.tensor([0.6, 0, 0.8])  # points 1 apart
+    seen = occlude(line.expand(2000, -1, -1), share=0.25, radius=10)
+    hidden = (seen != line).any(2)
+    assert abs(hidden.any(1).float().mean() - 0.25) < 0.03
+    assert hidden.sum(1).max() == 19 and hidden.any(0).all()
+    assert hidden.int().diff().abs().sum(1).max() == 2  # one unbroken stretch
+    assert (seen[:, :, None] == line).all(3).any(2).all()
