@@ -29,16 +29,15 @@ from bridgepolicy import require
 BASELINES = [f"--method {method}" for method in ("diffusion", "flow", "regression")]
 BASELINES += ["--method diffusion --perception dp3 --execute 2", "--perception blind"]
 ABLATIONS = [
-    *(f"--demos {demos}" for demos in (3, 30, 50)),
+    *(f"--demos {demos}" for demos in (30, 50)),
     *(f"--lam {lam / 255:.4f}" for lam in (50, 70)),
     *(f"--lam {lam / 255:.4f} --gamma 1e5" for lam in (30, 50, 70)),
-    *(f"--sampling-steps {steps}" for steps in (1, 2, 30)),
+    *(f"--sampling-steps {steps}" for steps in (1, 2)),
     "--alpha 0",
     *(f"--weighting {weighting}" for weighting in ("elbo", "unidb", "printed")),
     "--predict noise",
     "--predict noise --weighting printed",
     "--recovery 0",
-    "--displacement 0",
 ]
 STUDIES: dict[str, tuple[Sequence[str], Sequence[str], Sequence[int]]] = {  # tasks, flags, seeds
     "tasks": (SETS["all"], [""], [0, 1, 2]),

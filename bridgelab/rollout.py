@@ -1,6 +1,6 @@
 """The one rollout loop, and what is built on it: starts, observations and demonstrations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from itertools import count
 from typing import Protocol
@@ -18,7 +18,7 @@ SPLITS = "demo", "tune", "test"
 MOST = 10**6  # starts of one split and seed
 
 
-class Task(Protocol):
+class Task(Hashable, Protocol):
     """What a simulator supplies."""
 
     package: str  # the simulator's, for the record of versions

@@ -67,7 +67,7 @@ def test_the_companion_covers_every_tag_and_names_real_tests():
     assert len(core.splitlines()) <= 600
 
 
-@pytest.mark.parametrize("flags", ["--seeds 0", "--study baselines --methods bridge regression"])
+@pytest.mark.parametrize("flags", ["--study tasks", "--study baselines", "--study ablations"])
 def test_published_tables_are_the_rows_of_todays_defaults(flags, tmp_path, capsys):
     shutil.copytree(ROOT / "results", tmp_path, dirs_exist_ok=True)
     benchmark.main([*flags.split(), "--out", str(tmp_path), "--report-only"])
