@@ -206,9 +206,11 @@ def test_loss_is_the_weighted_difference_of_two_means(predict, weighting):
     }
     power = 2 if weighting in ("equal", "elbo") else 1
     expected = terms[weighting].mean() / (terms[weighting] / error.abs() ** power).mean()
-    gain, scale = bp.loss_factors(schedule, t, weighting, predict)
+    gain, weight = bp.loss_factors(schedule, t, weighting, predict)
+    means = [bp.step_mean(schedule, t, x_t, x, x_T) for x in (guess, x_0)]
+    torch.testing.assert_close(means[1], mean(x_0))
     torch.testing.assert_close(gain * error, gap, atol=1e-10, rtol=0)
-    assert float(bp.bridge_loss(error, gain, scale, bp.POWER[weighting])) == pytest.approx(
+    assert float(bp.bridge_loss(*means, weight, bp.POWER[weighting])) == pytest.approx(
         float(expected)
     )
 
@@ -261,7 +263,7 @@ def policy():
     [
         ({}, 0.15),
         ({"hand": (0,)}, 0.1),
-        ({"predict": "noise", "weighting": "printed", "steps": 1500}, 0.4),
+        ({"weighting": "printed", "steps": 800}, 0.3),
     ],
 )
 def test_training_learns(changes, bound):
@@ -285,8 +287,8 @@ def test_state_and_points_both_move_x_T():
 
 def test_the_observation_reaches_the_actions_only_through_x_T():
     data = reaching()
-    policy = BridgePolicy.for_data(data, SMALL)
-    torch.nn.init.zeros_(policy.to_x_T.weight)
+    policy = trained(replace(SMALL, steps=1))
+    torch.nn.init.zeros_(policy.head.to_x_T.weight)
     first, second = (
         policy.act(data.points[i].numpy(), data.state[i].numpy(), seed=0) for i in (0, 1)
     )
@@ -311,7 +313,7 @@ def test_chunks_start_at_their_frame_and_stay_in_their_episode(lengths, horizon)
 )
 def test_any_horizon_T_and_step_count(changes):
     policy = trained(config := replace(SMALL, steps=3, **changes))
-    for steps in 1, 3, 7, config.T:
+    for steps in 1 if config.prediction == "x0" else 3, 7, min(config.T, 100):
         actions = policy.act(np.ones((5, 3)), np.ones(3), steps)
         assert actions.shape == (config.horizon, 3) and np.isfinite(actions).all()
 
@@ -330,9 +332,10 @@ def test_bad_settings_are_refused(changes, says):
 def test_act_takes_what_users_bring(policy):
     rng = np.random.default_rng(0)
     points, state = rng.random((300, 3)), rng.random(3)
-    expected = policy.act(points, state, seed=1)
-    holes = np.vstack([points, [[np.nan, 1, 1], [np.inf, -np.inf, 1], [0, 0, 0]]])
-    for same in points.tolist(), points[::-1], rng.permutation(points), holes:
+    expected = policy.act(points, state, seed=np.int64(1))
+    holes = np.vstack([points, [[np.nan, 1, 1], [np.inf, -np.inf, 1], [0, 0, 0], [9, 0, 0]]])
+    coloured = np.c_[points, np.full((300, 3), 200)]
+    for same in points.tolist(), points[::-1], rng.permutation(points), holes, coloured:
         np.testing.assert_allclose(policy.act(same, list(state), seed=1), expected, atol=1e-5)
     assert not np.allclose(policy.act(points, state, seed=2), expected)
     one_step = policy.act(points, state, steps=1)
@@ -346,7 +349,9 @@ def test_act_takes_what_users_bring(policy):
     ("points", "state", "says"),
     [(np.ones((4, 3)), np.ones(4), "state"), (np.ones((4, 3)), [0, np.nan, 0], "NaN"),
      (np.ones((3, 4)), np.ones(3), "points"), (np.zeros((4, 3)), np.ones(3), "no usable point"),
-     (np.ones((0, 3)), np.ones(3), "no usable point"), (np.ones((2, 4, 3)), np.ones(3), "state")],
+     (np.ones((0, 3)), np.ones(3), "no usable point"), (np.ones((2, 4, 3)), np.ones(3), "state"),
+     (500 + np.eye(3), np.ones(3), "units and frame"), (np.eye(3) / 1e4, np.ones(3), "units"),
+     (np.eye(3) + [0, 0, 3], np.ones(3), "frame"), (None, np.ones(3), "give some")],
 )  # fmt: skip
 def test_act_refuses_bad_input(policy, points, state, says):
     with pytest.raises(ValueError, match=says):
@@ -363,6 +368,152 @@ def test_constant_columns(noise):
     usual, nudged = (policy.act(points[0].numpy(), [x, 0.5, 0.5], seed=0) for x in (0, 0.01))
     np.testing.assert_array_equal(usual, nudged)
     np.testing.assert_allclose(usual[:, 0], 0.7)
+
+
+def test_eq_10_is_the_bridge_loss_plus_alpha_times_the_alignment_loss():
+    """With a U-Net that says 0 and an x_T with no noise, each term can be worked out by hand."""
+    features, x_0 = torch.randn(6, 32), torch.rand(6, 4, 3)
+
+    def loss(**changes):
+        torch.manual_seed(1)
+        policy = BridgePolicy(replace(SMALL, tau=0.5, **changes), 3, 3, 3)
+        policy.head.unet.register_forward_hook(lambda _, inputs, guess: 0 * guess)
+        torch.nn.init.constant_(policy.head.log_std, -20)
+        return policy.loss(features, x_0).item(), policy.endpoint(features).detach().flatten(1)
+
+    bridge, z = loss(alpha=0)
+    cosines = torch.cosine_similarity(x_0.flatten(1)[:, None], z, 2).numpy() / 0.5
+    clip = np.mean([logsumexp(cosines, axis) - np.diag(cosines) for axis in (0, 1)])
+    normal = torch.distributions.Normal
+    kl = float(torch.distributions.kl_divergence(normal(z, math.exp(-20)), normal(0, 1)).mean())
+    assert bridge == pytest.approx(float(x_0.square().mean()), rel=1e-3)
+    for alpha, beta in (0, 5), (2, 0), (0.3, 0.7):
+        expected = bridge + alpha * (clip + beta * kl)
+        assert loss(alpha=alpha, beta=beta)[0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_alpha_aligns_x_T_with_the_action_and_beta_gives_it_noise():
+    def after_training(**changes):
+        policy, data = trained(replace(SMALL, steps=200, **changes)), reaching()
+        x_T = policy.endpoint(policy.observe(data.points, data.state)).flatten(1)
+        cosine = torch.cosine_similarity(x_T, data.actions.flatten(1)).mean()
+        return cosine.item(), policy.head.log_std.mean().item()
+
+    none, aligned, loose = (after_training(alpha=a, beta=b) for a, b in [(0, 0), (1, 0), (1, 1)])
+    assert aligned[0] > 0.9 and aligned[0] > none[0] + 0.02
+    assert loose[1] > aligned[1] + 0.3
+
+
+def test_no_pairing_of_weighting_and_prediction_fails_silently():
+    data = reaching()
+    for weighting in "elbo", "printed":
+        config = replace(SMALL, weighting=weighting, steps=1)
+        assert BridgePolicy.for_data(data, config).config.predict == "noise"
+        with pytest.warns(match="leave predict unset"):
+            BridgePolicy.for_data(data, replace(config, predict="x0"))
+    with pytest.raises(ValueError, match="at least 3 sampling steps"):
+        BridgePolicy.for_data(data, replace(config, sampling_steps=1))
+    with pytest.raises(ValueError, match="at least 3 sampling steps"):
+        trained(config).act(data.points[0], data.state[0], steps=1)
+
+
+def test_an_own_encoder_with_batch_norm_and_dropout_trains_saves_and_loads(tmp_path):
+    class Mean(torch.nn.Sequential):
+        def __init__(self, config, dim, state):
+            nn = torch.nn
+            linear = nn.Linear(dim + state, config.features)
+            super().__init__(linear, nn.BatchNorm1d(config.features), nn.Dropout(0.1))
+
+        def forward(self, points, state):
+            return super().forward(torch.cat([points.mean(1), state], 1))
+
+    data = reaching()
+    policy = BridgePolicy.for_data(data, SMALL, encoder=Mean)
+    for _ in bp.train(policy, data, optimiser=torch.optim.AdamW(policy.parameters())):
+        assert policy.training
+        first = policy.act(data.points[0], data.state[0], 1)
+    policy.save(tmp_path / "policy.pt")
+    loaded = BridgePolicy.load(tmp_path / "policy.pt", encoder=Mean)
+    np.testing.assert_array_equal(loaded.act(data.points[0], data.state[0], 1), first)
+    assert abs(loaded.act(data.points, data.state) - data.actions.numpy()).mean() < 0.07
+    with pytest.raises(ValueError, match="pass its head and encoder"):
+        BridgePolicy.load(tmp_path / "policy.pt")
+
+
+# ---- Real data ----
+
+
+@quick
+@given(st.integers(0, 999), st.integers(30, 2000), st.sampled_from([-999, 7.0, 1e9]))
+def test_a_glitch_sets_no_range_and_a_rare_grip_does(seed, frames, wild):
+    x = np.random.default_rng(seed).random((frames, 2))
+    x[:, 1] = np.arange(frames) < max(2, frames // 100)
+    expected = x[1:].min(0), x[1:].max(0)
+    x[0, 0] = wild
+    np.testing.assert_array_equal(bp.robust_range(torch.tensor(x)), expected)
+
+
+@quick
+@given(st.sampled_from([(2 * math.pi, 0), (2 * math.pi, 0.5), (360, 0), (360, 0.5)]), st.booleans())
+def test_angles_and_absolute_targets_come_back_as_recorded(convention, turning):
+    (turn, middle), walk = convention, torch.randn(301, 2).cumsum(0) / 50
+    turns = (torch.linspace(-0.1, 2, 301) if turning else torch.randn(301) / 300) + middle + 0.5
+    angle = ((turns - middle + 0.5) % 1 + middle - 0.5) * turn
+    path = torch.cat([walk, angle[:, None]], 1)
+    _, state, actions = data = bp.chunk(None, path[:-1].flip(1), path[1:], [300], 4)
+    policy = BridgePolicy.for_data(data, SMALL)
+    assert policy.action_range.period.tolist() == pytest.approx([0, 0, turn])
+    assert policy.follows[2, 0] == policy.follows[1, 1] == 1
+    assert policy.scale_action.reach[2] < 0.03 * turn
+    back = policy.command(state, policy.target(state, actions))
+    assert (torch.cos((back - actions)[..., 2] * 2 * math.pi / turn) > 0.9999).all()
+    assert (back[..., 2] / turn - middle).abs().max() < 0.5001
+    torch.testing.assert_close(back[..., :2], actions[..., :2])
+    far = policy.command(state + 100, torch.ones_like(actions))
+    assert (far[..., :2] == path[1:, :2].amax(0)).all()
+
+
+@pytest.mark.parametrize(("horizon", "noise"), [(1, 0), (4, 0), (4, 1e-4)])
+def test_an_action_that_repeats_the_state_is_refused(horizon, noise):
+    state = torch.randn(300, 3).cumsum(0) / 100
+    action = torch.cat([state + noise * torch.randn(300, 3), torch.rand(300, 1).round()], 1)
+    with pytest.raises(ValueError, match=r"action\[t\] = state\[t \+ 1\]"):
+        BridgePolicy.for_data(bp.chunk(None, state, action, [300], horizon), Config(horizon))
+
+
+def test_holes_padding_and_wild_points_are_never_trained_on():
+    points, state, actions = reaching()
+    bad = torch.tensor([[math.nan, 1, 1], [0, 0, 0], [0, 0, 0], [1, math.inf, 1]]).repeat(400, 1, 1)
+    bad[7, 1] = 1e6
+    data = bp.chunk(torch.cat([bad, points], 1), state, actions[:, 0], np.arange(1, 401), 4)
+    policy, clean = (
+        BridgePolicy.for_data(d, SMALL) for d in (data, (reaching()._replace(points=points)))
+    )
+    torch.testing.assert_close(policy.scale_points.state_dict(), clean.scale_points.state_dict())
+    drawn = policy.workspace.draw(data.points, 10, strays=0)
+    assert (drawn[:, :, None] == points[:, None]).all(3).any(2).all()
+    data.points[5] = 0
+    with pytest.raises(ValueError, match="point_cloud .* frame 5"):
+        bp.chunk(data.points, state, actions[:, 0], [400], 4)
+
+
+def test_strays_within_the_workspace_change_little():
+    goal, hand = torch.rand(2, 1000, 3)
+    points = goal[:, None] + 0.02 * torch.randn(1000, 32, 3)
+    data = bp.chunk(points, hand, goal - hand, np.arange(1, 1001), 4)
+    policy = BridgePolicy.for_data(data, replace(SMALL, hand=(0,)))
+    list(bp.train(policy, data))
+    strayed = torch.cat([points.repeat(1, 4, 1), torch.rand(1000, 2, 3)], 1)
+    assert abs(policy.act(strayed, hand, 1) - policy.act(points, hand, 1)).mean() < 0.01
+
+
+def test_a_state_alone_trains_and_a_far_off_one_is_bounded():
+    state = torch.rand(500, 2)
+    data = bp.chunk(None, state, -state, np.arange(1, 501), 4)
+    policy = BridgePolicy.for_data(data, replace(SMALL, steps=200))
+    list(bp.train(policy, data))
+    assert abs(policy.act(None, [0.3, 0.6]) + [0.3, 0.6]).max() < 0.05
+    np.testing.assert_array_equal(*(policy.act(None, [x, 0.6], 1) for x in (2, 1e9)))
 
 
 # ---- Files ----
@@ -406,17 +557,21 @@ def test_load_refuses_code_damage_and_later_formats(policy, tmp_path):
         with pytest.raises(ValueError, match="not a saved policy"):
             BridgePolicy.load(file)
     assert not (tmp_path / "ran").exists()
-    torch.save(saved | {"format": 2}, file)
+    torch.save(saved | {"format": 3}, file)
     with pytest.raises(ValueError, match="upgrade"):
         BridgePolicy.load(file)
 
 
 def test_a_policy_saved_with_numpy_settings_can_be_loaded(tmp_path):
     policy = BridgePolicy(replace(SMALL, lam=np.float64(0.2), horizon=np.int64(2)), 3, 3, 3)
-    policy.notes = {"pose": np.eye(2)}
-    policy.save(tmp_path / "policy.pt")
+    policy.notes = {"pose": np.eye(2), "from": tmp_path}
+    with pytest.warns(match="untrained"):
+        policy.save(tmp_path / "policy.pt")
     loaded = BridgePolicy.load(tmp_path / "policy.pt")
-    assert loaded.config == policy.config and loaded.notes == {"pose": [[1, 0], [0, 1]]}
+    assert loaded.config == policy.config
+    assert loaded.notes == {"pose": [[1, 0], [0, 1]], "from": str(tmp_path)}
+    with pytest.warns(match="loop over it"):
+        loaded.act(np.ones((4, 3)), np.ones(3))
 
 
 def test_the_core_works_alone(tmp_path):

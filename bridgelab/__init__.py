@@ -1,1 +1,3 @@
 """What experiments need and a reader of the paper does not."""
+
+VERSION = "0.2.0"

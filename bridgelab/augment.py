@@ -1,12 +1,14 @@
 """New training frames from old ones, for a robot whose actions move its hand."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import torch
 from torch import Tensor
 
 from bridgepolicy import Batch, BridgePolicy, require
+
+LONGEST = 0.05  # of the scene's radius: caps a stride that is read from a recording
 
 
 def occlude(points: Tensor, share: float, radius: float) -> Tensor:
@@ -23,15 +25,20 @@ def occlude(points: Tensor, share: float, radius: float) -> Tensor:
 
 @dataclass(frozen=True)
 class Augment:
-    """Augmentation. A stride is the farthest that one action moves the hand along an axis."""
+    """Augmentation, for actions that move the hand: by --displacement, or as absolute targets.
+
+    A stride is the farthest that one action moves the hand along an axis.
+    """
 
     displacement: float = 0
     """How far the hand moves, in the cloud's units, for 1 in the action's first numbers (x, y, z).
-    0 says that actions are not displacements, and turns all augmentation off. Needs --hand."""
+    0 says that actions are not displacements. Needs --hand."""
     occlusion: float = 0.25
     """The share of frames that lose a ball of points, as when the arm comes before the camera."""
     jitter: float = 0.05
     """Noise on each point, in strides."""
+    bump: float = 0.4
+    """The cloud alone moves by about this many strides, as when the camera is knocked."""
     shift: float = 1.5
     """Cloud and hand move together by up to this many strides; by 0.3 of it along z."""
     warp: float = 0.02
@@ -41,7 +48,7 @@ class Augment:
     slipping: float = 0.5
     """The share of frames in which it does."""
     correction: float = 0.3
-    """The share of that slip which each action then takes back."""
+    """The share of that slip which each displacement then takes back. A target takes back all."""
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -49,18 +56,34 @@ class Augment:
 
     def prepare(self, policy: BridgePolicy, data: Batch) -> Callable[[Batch], Batch]:
         """The function to train with. It also widens the policy's actions to make room for it."""
-        if not self.displacement:
+        dim, columns = policy.sizes[0], policy.config.hand
+        absolute = targets_hand(policy)
+        if self.displacement:
+            require(policy.sizes[2] >= dim, f"a displacement takes {dim} action numbers")
+            found = "the actions are absolute targets, which the state follows"
+            require(not policy.follows[:, :dim].any(), f"{found}: leave out --displacement")
+        elif not absolute or dim < 3:  # flat keypoints come from no depth camera
+            needs = "--hand, with --displacement or with absolute targets for the hand in 3-D"
+            require(replace(self, bump=0) == Augment(bump=0), f"augmentation needs {needs}")
+            require(self.bump in (0, Augment.bump), f"--bump needs {needs}")
             return lambda batch: batch
-        dim, columns, scale = policy.sizes[0], policy.config.hand, policy.scale_action
-        require(policy.sizes[2] >= dim, f"a displacement takes {dim} action numbers")
-        largest = float(data.actions[..., :dim].abs().max())
-        centre, reach = scale.centre.clone(), scale.reach.clone()
-        centre[:dim], reach[:dim] = 0, largest  # a correction may point in any direction
-        scale.fit(centre, reach)
-        stride, radius = self.displacement * largest, float(policy.scale_points.reach[0]) / 2
+        scale = policy.scale_action
+        low, high = scale.centre - scale.reach, scale.centre + scale.reach
+        radius = float(policy.scale_points.reach[0])
+        if absolute:
+            steps = data.state[:, columns[0] : columns[0] + dim].diff(dim=0).abs().amax(1)
+            stride = min(float(steps.quantile(0.9)), LONGEST * radius)
+            low[:2] -= 2 * self.recovery * stride
+            high[:2] += 2 * self.recovery * stride
+        else:
+            largest = float(torch.maximum(-low, high)[:dim].max())
+            stride = self.displacement * largest
+            low[:dim] = policy.action_range.low[:dim] = -largest  # a correction may point any way
+            high[:dim] = policy.action_range.high[:dim] = largest
+        scale.fit(low, high)
 
         def augment(batch: Batch) -> Batch:
-            points = occlude(batch.points, self.occlusion, radius)
+            points = occlude(batch.points, self.occlusion, radius / 2)
             state, actions = batch.state.clone(), batch.actions.clone()
             own = torch.stack([state[:, i : i + dim] for i in columns], 1)  # hand, fingertips
             grip = own[:, -2:].mean(1, keepdim=True)  # between the fingertips, if there are any
@@ -70,12 +93,22 @@ class Augment:
             slip = self.recovery * stride * torch.randn_like(grip)
             slip *= torch.rand_like(slip[..., :1]) < self.slipping
             slip[..., 2:] = 0  # height decides when to grasp and lift, and must stay exact
-            noise = self.jitter * stride * torch.randn_like(points)
+            noise = self.jitter * torch.randn_like(points) + self.bump * torch.randn_like(grip)
             for i in columns:
                 state[:, i : i + dim] += (shift + slip)[:, 0]
             moves = actions[..., :dim]
-            moves += moves @ warp - self.correction * slip / self.displacement
-            moves.clamp_(-largest, largest)
-            return Batch(points + (points - grip) @ warp + shift + noise, state, actions)
+            if absolute:
+                moves += (moves - own[:, :1]) @ warp + shift
+            else:
+                moves += moves @ warp - self.correction * slip / self.displacement
+            return Batch(points + (points - grip) @ warp + shift + stride * noise, state, actions)
 
         return augment
+
+
+def targets_hand(policy: BridgePolicy) -> bool:
+    """Whether the first action numbers are absolute targets for the hand or a fingertip."""
+    dim, hand = policy.sizes[0], policy.config.hand
+    if not hand or policy.sizes[2] < dim:
+        return False
+    return all(policy.follows[[i + axis for i in hand], axis].any() for axis in range(dim))

@@ -1,32 +1,34 @@
 """What BridgePolicy is compared with: three other action heads, and DP3's point encoder.
 
-The heads keep the core's scaling, U-Net, training loop and `act`. Their U-Net is steered by all the
-observation's features, where the bridge's sees only x_T.
+The heads share the core's scaling, U-Net, training loop and `act`. Their U-Net is steered by all
+the observation's features, where the bridge's sees only x_T.
 """
 
 import math
 from itertools import pairwise
+from pathlib import Path
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bridgepolicy import BridgePolicy, Config, UNet, mlp
+from bridgepolicy import Aligner, Bridge, BridgePolicy, Config, UNet, mlp, read_saved, require
+
+Method = Literal["bridge", "diffusion", "flow", "regression"]
 
 
-class Conditional(BridgePolicy):
-    """A policy with no x_T: the observation is a condition."""
+class Conditional(nn.Module):
+    """A head with no x_T: the observation is a condition."""
 
-    def __init__(self, config: Config, dim: int, state: int, action: int) -> None:
-        super().__init__(config, dim, state, action)
-        del self.to_x_T, self.log_std
+    def __init__(self, config: Config, action: int) -> None:
+        super().__init__()
+        self.T = config.T
         self.shape = config.horizon, action
-        self.unet = UNet(*self.shape, config.features, config.widths)
+        self.unet = UNet(config, action, action, config.features)
 
     def net(self, x: Tensor, features: Tensor, time: Tensor | float) -> Tensor:
-        return self.unet(
-            x, self.unet.films(features, (torch.zeros_like(x[:, :1, :1]) + time)[:, 0])
-        )
+        return self.unet(x, features, torch.zeros_like(x[:, :1, :1]) + time)
 
     def noise(self, features: Tensor, rng: torch.Generator | None) -> Tensor:
         return torch.randn(len(features), *self.shape, generator=rng).to(features)
@@ -38,8 +40,9 @@ class Regression(Conditional):
     def loss(self, features: Tensor, x_0: Tensor) -> Tensor:
         return F.mse_loss(self.net(torch.zeros_like(x_0), features, 0), x_0)
 
-    def generate(self, features: Tensor, steps: int, rng: torch.Generator | None) -> list[Tensor]:
-        return [self.net(features.new_zeros(len(features), *self.shape), features, 0).clamp(-1, 1)]
+    def generate(self, features: Tensor, calls: int, rng: torch.Generator | None) -> list[Tensor]:
+        nothing = features.new_zeros(len(features), *self.shape)
+        return [self.net(nothing, features, 0).clamp(-1, 1)]
 
 
 class Diffusion(Conditional):
@@ -52,43 +55,52 @@ class Diffusion(Conditional):
         return signal, (1 - signal**2).clamp(min=0).sqrt()
 
     def loss(self, features: Tensor, x_0: Tensor) -> Tensor:
-        T = self.config.T
-        time = torch.randint(1, T + 1, (len(x_0), 1, 1), device=x_0.device) / T
+        time = torch.randint(1, self.T + 1, (len(x_0), 1, 1), device=x_0.device) / self.T
         signal, sigma = self.mix(time)
         x_t = signal * x_0 + sigma * torch.randn_like(x_0)
         return F.mse_loss(self.net(x_t, features, time), x_0)
 
-    def generate(self, features: Tensor, steps: int, rng: torch.Generator | None) -> list[Tensor]:
+    def generate(self, features: Tensor, calls: int, rng: torch.Generator | None) -> list[Tensor]:
         path = [self.noise(features, rng)]
-        for now, then in pairwise(torch.linspace(1, 0, min(steps, self.config.T) + 1).to(features)):
+        for now, then in pairwise(torch.linspace(1, 0, min(calls, self.T) + 1).to(features)):
             x_0 = self.net(path[-1], features, now).clamp(-1, 1)
-            (signal, sigma), (next_signal, next_sigma) = self.mix(now), self.mix(then)
-            path.append(next_signal * x_0 + next_sigma * (path[-1] - signal * x_0) / sigma)
+            signal, sigma = self.mix(now)
+            noise = (path[-1] - signal * x_0) / sigma
+            signal, sigma = self.mix(then)
+            path.append(signal * x_0 + sigma * noise)
         return [*path[:-1], x_0]
 
 
 class Flow(Conditional):
-    """FlowPolicy's consistency flow matching (Zhang et al., 2025): two segments, one step.
+    """FlowPolicy's consistency flow matching (Zhang et al., 2025), in two segments.
 
     Time runs from noise (0) to the action (1). Two nearby times must aim at the same end of their
-    segment, and just before that end the target is the true point.
+    segment. The later time stops at that end, where its aim is the true point; FlowPolicy's stops
+    only at 1. FlowPolicy samples in one step; here any number of Euler steps may be asked for.
     """
 
-    START, DELTA, ALPHA = 0.01, 0.01, 1e-5
+    START = 0.01  # the earliest time
+    DELTA = 0.01  # between the two times
+    ALPHA = 1e-5  # the weight of the velocities' agreement
 
     def loss(self, features: Tensor, x_0: Tensor) -> Tensor:
         noise = torch.randn_like(x_0)
         t = self.START + (1 - self.START) * torch.rand_like(x_0[:, :1, :1])
         end = (2 * t).ceil() / 2
         r = torch.minimum(t + self.DELTA, end)
-        x_t, x_r = noise.lerp(x_0, t), noise.lerp(x_0, r)
-        v_t, v_r = self.net(x_t, features, t), self.net(x_r, features, r)
+        x_t = noise.lerp(x_0, t)
+        x_r = noise.lerp(x_0, r)
+        v_t = self.net(x_t, features, t)
+        v_r = self.net(x_r, features, r)
         aims = F.mse_loss(x_t + (end - t) * v_t, x_r + (end - r) * v_r)
         return (aims + self.ALPHA * ((v_t - v_r) ** 2 * (r < end)).mean()) / self.DELTA**2
 
-    def generate(self, features: Tensor, steps: int, rng: torch.Generator | None) -> list[Tensor]:
-        noise = self.noise(features, rng)
-        return [noise, (noise + self.net(noise, features, self.START)).clamp(-1, 1)]
+    def generate(self, features: Tensor, calls: int, rng: torch.Generator | None) -> list[Tensor]:
+        path = [self.noise(features, rng)]
+        for i in range(calls):
+            time = self.START + (1 - self.START) * i / calls
+            path.append(path[-1] + self.net(path[-1], features, time) / calls)
+        return [*path[:-1], path[-1].clamp(-1, 1)]
 
 
 class DP3Encoder(nn.Module):
@@ -96,9 +108,10 @@ class DP3Encoder(nn.Module):
 
     def __init__(self, config: Config, dim: int, state: int) -> None:
         super().__init__()
-        sizes, half = pairwise([dim, 64, 128, 256]), config.features // 2
-        layers = [m for i, o in sizes for m in (nn.Linear(i, o), nn.LayerNorm(o), nn.ReLU())]
-        self.point_mlp = nn.Sequential(*layers)
+        half = config.features // 2
+        self.point_mlp = nn.Sequential()
+        for inputs, outputs in pairwise([dim, 64, 128, 256]):
+            self.point_mlp.extend([nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.ReLU()])
         self.project = nn.Sequential(nn.Linear(256, half), nn.LayerNorm(half))
         self.state_mlp = nn.Sequential(mlp(state, 64), nn.Linear(64, config.features - half))
 
@@ -107,11 +120,21 @@ class DP3Encoder(nn.Module):
         return torch.cat([self.project(pooled), self.state_mlp(state)], 1)
 
 
+HEADS = {"bridge": Bridge, "diffusion": Diffusion, "flow": Flow, "regression": Regression}
+
+
 def policy_class(method: str, perception: str = "ours") -> type[BridgePolicy]:
     """The class that trains and loads this method with this perception."""
-    head = {"bridge": BridgePolicy, "diffusion": Diffusion, "flow": Flow, "regression": Regression}[
-        method
-    ]
-    if perception != "dp3":
-        return head
-    return type(f"{head.__name__}OnDP3", (head,), {"encoder": DP3Encoder})
+    require(method in HEADS, f"unknown method {method!a}: choose from {', '.join(HEADS)}")
+
+    class Policy(BridgePolicy):
+        parts = DP3Encoder if perception == "dp3" else Aligner, HEADS[method]
+
+    return BridgePolicy if Policy.parts == BridgePolicy.parts else Policy
+
+
+def load_policy(path: Path) -> BridgePolicy:
+    """A saved policy of whichever method and perception."""
+    head, _, encoder = read_saved(path)["kind"].partition(" on ")
+    method = head.lower() if head.lower() in HEADS else "bridge"  # load names any mismatch
+    return policy_class(method, "dp3" if encoder == "DP3Encoder" else "ours").load(path)

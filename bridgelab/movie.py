@@ -1,47 +1,56 @@
-"""A GIF of a rollout: the scene, and beside it the points that the policy saw."""
+"""A GIF of a rollout: the scene, and beside it the policy's points and where its queries look."""
 
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from bridgelab.camera import Camera
+from bridgelab.attention import query_places
 from bridgelab.cloud import Array
-from bridgelab.pictures import BLUE
-from bridgepolicy import write_atomically
+from bridgelab.pictures import BLUE, RED
+from bridgelab.rollout import Episode, rollouts
+from bridgepolicy import Aligner, BridgePolicy, write_atomically
 
-SIZE, TITLE = 280, 24  # pixels
+TITLE = 24  # pixels
+FRAMES = 60  # at most; a longer episode is shown faster
 
 
-class Movie:
-    def __init__(self, camera: Camera, upside_down: bool) -> None:
-        self.camera = Camera(
-            camera.model, camera.data, camera.pose, camera.fovy, camera.robot, SIZE
-        )
-        self.turn = 180 if upside_down else 0
-        self.frames: list[Image.Image] = []
-
-    def add(self, points: Array) -> None:
-        camera = self.camera
-        scene = Image.fromarray(camera.picture())
+def draw(env: Any, policy: BridgePolicy, title: str) -> Image.Image:
+    scene = Image.fromarray(env.picture())
+    panels = {title: scene}
+    points, state = env.observe()
+    if points is not None:
         faded = Image.blend(scene, Image.new("RGB", scene.size, "white"), 0.8)
-        seen = (points - camera.origin) @ camera.pose[:3, :3] @ camera.intrinsics.T
-        for u, v in np.unique(seen[:, :2] / seen[:, 2:], axis=0).tolist():
-            ImageDraw.Draw(faded).circle((u, v), 1, BLUE)
-        frame = Image.new("RGB", (2 * SIZE, SIZE + TITLE), "white")
-        for column, panel in enumerate([scene, faded]):
-            frame.paste(panel.rotate(self.turn), (column * SIZE, TITLE))
-        self.frames.append(frame)
+        pen = ImageDraw.Draw(faded)
+        for pixel in env.project(points).tolist():
+            pen.circle(pixel, 1, BLUE)
+        if isinstance(policy.aligner, Aligner) and policy.sizes[0]:
+            for pixel in env.project(query_places(policy, points, state)).tolist():
+                pen.circle(pixel, 4, outline=RED)
+        panels["dots: its points; rings: its queries"] = faded
+    frame = Image.new("RGB", (len(panels) * scene.width, scene.height + TITLE), "white")
+    for column, (text, panel) in enumerate(panels.items()):
+        frame.paste(panel, (column * scene.width, TITLE))
+        ImageDraw.Draw(frame).text((column * scene.width + 6, 4), text, "black", font_size=14)
+    return frame.quantize(64, Image.Quantize.FASTOCTREE)
 
-    def save(self, path: Path, title: str) -> None:
-        for frame in self.frames:
-            for column, text in enumerate([title, "the points that the policy saw"]):
-                ImageDraw.Draw(frame).text((column * SIZE + 6, 4), text, "black", font_size=14)
-        first, *rest = (frame.quantize(64, Image.Quantize.FASTOCTREE) for frame in self.frames)
-        delays = [80] * len(rest) + [1500]
-        write_atomically(
-            path,
-            lambda file: first.save(
-                file, "GIF", save_all=True, append_images=rest, duration=delays, loop=0
-            ),
-        )
+
+def film(path: Path, env: Any, episode: Episode, policy: BridgePolicy) -> None:
+    """Replay an episode's actions in a fresh environment, and draw it."""
+    policy = deepcopy(policy)  # the original is busy in another thread
+    title = "success" if episode.best >= 1 else f"not solved (score {episode.best:.2f})"
+    stride = 1 + len(episode.actions) // FRAMES
+    frames = []
+
+    def replay(playing: list[Episode]) -> list[Array]:
+        frames.append(draw(env, policy, title))
+        done = len(playing[0].actions)
+        return [np.array(episode.actions[done : done + stride])]
+
+    list(rollouts([env], [episode.start], replay))
+    frames.append(draw(env, policy, title))
+    delays = [80] * (len(frames) - 1) + [1500]
+    options = {"save_all": True, "append_images": frames[1:], "duration": delays, "loop": 0}
+    write_atomically(path, lambda file: frames[0].save(file, "GIF", **options))

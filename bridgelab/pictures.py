@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 from bridgelab.cloud import Array
 from bridgepolicy import write_atomically
 
-BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#777777"  # told apart with any colour vision
+BLUE, ORANGE, RED = "#0072b2", "#e69f00", "#d55e00"  # told apart with any colour vision
 
 
 def save(path: Path, figure: Figure) -> None:
     write_atomically(path, lambda file: figure.savefig(file, format="png", dpi=110))
 
 
-def loss_curve(path: Path, losses: Array) -> None:
+def loss_curve(path: Path, losses: list[float]) -> None:
     figure, window = Figure((6, 3.5), layout="constrained"), max(1, len(losses) // 80)
     axes = figure.subplots()
     axes.plot(losses, color=BLUE, alpha=0.25, lw=0.5, label="each step")

@@ -1,39 +1,60 @@
-"""The one rollout loop, and what is built on it: starts, observations and demonstrations."""
+"""What an environment supplies, the one rollout loop, and demonstrations recorded with it."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import replace
-from itertools import count
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
-from bridgelab.camera import Camera
-from bridgelab.cloud import Array, Sensor, background_of
+from bridgelab.cloud import Array
 from bridgelab.demos import Demos
-from bridgelab.settings import Perception
-from bridgepolicy import BridgePolicy, require
+from bridgelab.job import MOST
+from bridgepolicy import require
 
-Actor = Callable[[], Array]  # gives the actions, (n, A), to carry out before it is asked again
+Observation = tuple[Array | None, Array]  # the points, or None with no camera, and the state
 SPLITS = "demo", "tune", "test"
-MOST = 10**6  # starts of one split and seed
 
 
-class Task(Hashable, Protocol):
-    """What a simulator supplies."""
+class Environment(Protocol):
+    """All that evaluation needs. These are optional:
 
-    package: str  # the simulator's, for the record of versions
-    camera: Camera
+    expert() -> action          to collect demonstrations, and to be scored beside the policy
+    picture() -> RGB image      with project(points) -> pixels, for a GIF
+    tail: int                   steps that a demonstration goes on after its first success
+    judged_at_end: bool         evaluation plays on to the limit, to see if success lasts
+    """
+
     limit: int  # steps in an episode
-    tail: int  # steps that a demonstration goes on after its first success
-    judged_at_end: bool  # whether an evaluation plays on to the limit, to see if success lasts
-    upside_down: bool
-    box: Array  # the workspace's lowest and highest corner, to which DP3 crops
 
-    def reset(self, start: int) -> None: ...
-    def step(self, action: Array) -> bool: ...
-    def state(self) -> Array: ...
-    def hand(self) -> Array: ...
-    def expert(self) -> Array: ...
+    def reset(self, start: int) -> None:
+        """Begin the episode that this number fixes."""
+
+    def observe(self) -> Observation: ...
+
+    def step(self, action: Array) -> float:
+        """Act, and return the score now: from 0 up to 1, or True, which means solved."""
+
+
+@dataclass
+class Episode:
+    start: int
+    env: Any
+    seen: list[Observation] = field(default_factory=list)  # if its actor keeps them
+    actions: list[Array] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    refused: bool = False  # its actor gave no action
+
+    @property
+    def best(self) -> float:
+        return max(self.scores, default=0.0)
+
+    def over(self, tail: int | None) -> bool:
+        """It ends `tail` steps after its first success, or if that is None, only at the limit."""
+        earlier = [] if tail is None else self.scores[: max(0, len(self.scores) - tail)]
+        return self.refused or len(self.scores) == self.env.limit or max(earlier, default=0) >= 1
+
+
+Actor = Callable[[list[Episode]], Iterable[Array]]  # for each, actions (n, A) to carry out now
 
 
 def start_of(split: str, seed: int, index: int) -> int:
@@ -42,80 +63,57 @@ def start_of(split: str, seed: int, index: int) -> int:
     return (seed * len(SPLITS) + SPLITS.index(split)) * MOST + index
 
 
-def rollout(task: Task, start: int, actor: Actor, tail: int | None = 0) -> list[bool]:
-    """Play one episode and return, for each step, whether the task stood solved after it.
-
-    It ends `tail` steps after the first success, or at the task's limit if `tail` is None.
-    """
-    task.reset(start)
-    solved: list[bool] = []
-    end = task.limit
-    while len(solved) < end:
-        for action in actor():
-            solved.append(task.step(action))
-            if solved[-1] and tail is not None:
-                end = min(end, len(solved) + tail)
-            if len(solved) == end:
-                break
-    return solved
+def split_of(start: int) -> str:
+    return SPLITS[start // MOST % len(SPLITS)]
 
 
-def look(task: Task, sensor: Sensor, perception: Perception) -> Array:
-    """The points that a policy gets now."""
-    if perception == "blind":
-        return task.hand()[None]
-    depth = task.camera.scene()
-    if perception == "dp3":
-        return sensor.points(np.minimum(depth, task.camera.body(depth > 0)))
-    depth[task.camera.body(sensor.foreground(depth)) < depth] = np.nan  # the robot hides these
-    return sensor.points(depth, task.hand())
+def rollouts(
+    envs: Sequence[Environment], starts: Iterable[int], actor: Actor, tail: int | None = 0
+) -> Iterator[Episode]:
+    """Play an episode from each start, one in each environment at a time. Yields them as they end."""
+    waiting, idle = iter(starts), list(envs)
+    playing: list[Episode] = []
+    while True:
+        while idle and (start := next(waiting, None)) is not None:
+            playing.append(Episode(start, idle.pop()))
+            playing[-1].env.reset(start)
+        if not playing:
+            return
+        for episode, actions in zip(playing, actor(playing)):
+            episode.refused = len(actions) == 0
+            for action in actions:
+                episode.actions.append(action)
+                episode.scores.append(float(episode.env.step(action)))
+                if episode.over(tail):
+                    break
+        ended = [episode for episode in playing if episode.over(tail)]
+        playing = [episode for episode in playing if not episode.over(tail)]
+        idle += [episode.env for episode in ended]
+        yield from ended
 
 
-def pilot(
-    task: Task,
-    policy: BridgePolicy,
-    see: Callable[[], Array],
-    execute: int,
-    steps: int,
-    start: int,
-) -> Actor:
-    """An actor that looks, predicts a chunk and carries out its first `execute` actions."""
-    seeds = np.random.default_rng(start)
-    return lambda: policy.act(see(), task.state(), steps, int(seeds.integers(2**31)))[:execute]
+def expert(episodes: list[Episode]) -> list[Array]:
+    return [episode.env.expert()[None] for episode in episodes]
 
 
-def collect(
-    task: Task, demos: int, seed: int, points: int, perception: Perception
-) -> tuple[Demos, Sensor]:
-    """Record the expert's first successful episodes, and the sensor that made their points.
+def collect(env: Environment, count: int, seed: int) -> Demos:
+    """The expert's first `count` successful episodes."""
 
-    Each is played twice: once to learn the background, and once to see what stands before it.
-    """
-    camera, tail = task.camera, task.tail
-    starts: list[int] = []
-    farthest: list[Array] = []
+    def recording_expert(episodes: list[Episode]) -> list[Array]:
+        for episode in episodes:
+            episode.seen.append(episode.env.observe())
+        return expert(episodes)
 
-    def survey() -> Array:
-        np.maximum(far, camera.scene(), out=far)
-        return task.expert()[None]
-
-    for attempt in count():
-        require(attempt < 20 * demos, f"the expert solved only {len(starts)} of {attempt} starts")
-        far, start = np.zeros((camera.size, camera.size)), start_of("demo", seed, attempt)
-        if any(rollout(task, start, survey, tail)):
-            starts.append(start)
-            farthest.append(far)
-        if len(starts) == demos:
+    starts = [start_of("demo", seed, index) for index in range(20 * count)]
+    kept: list[Episode] = []
+    for episode in rollouts([env], starts, recording_expert, getattr(env, "tail", 0)):
+        if episode.best >= 1:
+            kept.append(episode)
+        if len(kept) == count:
             break
-    sensor = Sensor(camera.intrinsics, camera.pose, background_of(farthest), count=points)
-    if perception == "dp3":
-        sensor = replace(sensor, background=None, box=task.box)
-    frames: list[tuple[Array, Array, Array]] = []
-
-    def record() -> Array:
-        frames.append((look(task, sensor, perception), task.state(), task.expert()))
-        return frames[-1][2][None]
-
-    ends = np.cumsum([len(rollout(task, start, record, tail)) for start in starts])
-    clouds, states, actions = (np.stack(column) for column in zip(*frames))
-    return Demos(clouds, states, actions, ends), sensor
+    require(len(kept) == count, f"the expert solved only {len(kept)} of {len(starts)} starts")
+    clouds, states = zip(*(seen for episode in kept for seen in episode.seen))
+    points = np.zeros((len(states), 0, 0)) if clouds[0] is None else np.stack(clouds)
+    actions = np.concatenate([episode.actions for episode in kept])
+    ends = np.cumsum([len(episode.actions) for episode in kept])
+    return Demos(points, np.stack(states), actions, ends)

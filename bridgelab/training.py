@@ -1,65 +1,61 @@
-"""The core's training loop with a progress bar, saves to resume from, and CUDA graphs."""
+"""The core's training loop with a progress bar, and saves to resume from."""
 
 import time
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
 from tqdm import tqdm
 
+from bridgelab import pictures
 from bridgelab.baselines import policy_class
-from bridgelab.cloud import Array
 from bridgelab.demos import Demos
-from bridgelab.settings import Job
-from bridgepolicy import BridgePolicy, chunk, make_optimiser, require, train, write_atomically
+from bridgelab.job import Job, flat
+from bridgelab.run import Run
+from bridgelab.speed import hasten
+from bridgepolicy import BridgePolicy, Part, chunk, make_optimiser, require, train, write_atomically
 
 SAVE_EVERY = 10.0  # seconds
 
 
-def recorded(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """Record a step as a CUDA graph and replay it: small kernels cost most in being launched."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    losses: list[Tensor] = []
-
-    def replay() -> Tensor:
-        if len(losses) < 3:  # two real steps allocate the optimiser's state; the third is recorded
-            torch.cuda.synchronize()
-            with torch.cuda.stream(stream) if len(losses) < 2 else torch.cuda.graph(graph):
-                losses.append(step())
-            torch.cuda.synchronize()
-        if len(losses) == 3:
-            graph.replay()
-        return losses[-1]
-
-    return replay
-
-
-def fit(job: Job, demos: Demos, progress: bool = True) -> tuple[BridgePolicy, Array]:
-    """Train, or go on from the last save. Returns the policy, on the CPU, and its losses."""
+def fit(
+    job: Job,
+    run: Run,
+    demos: Demos,
+    encoder: Part | None = None,
+    layout: tuple[int, list[int]] | None = None,
+    **notes: Any,
+) -> BridgePolicy:
+    """Train, or go on from the last save. Writes policy.pt, and returns the policy on the CPU."""
     torch.manual_seed(job.seed)
-    data, file = chunk(*demos, job.config.horizon), job.folder / "resume.pt"
-    policy = policy_class(job.method, job.perception).for_data(data, job.config)
+    data = chunk(*demos, job.config.horizon)
+    kind = policy_class(job.method, flat(job).get("perception", "ours"))
+    policy = kind.for_data(data, job.config, encoder)
+    policy.notes = notes | {"settings": job.settings()}
+    policy.layout = layout
     augment = job.augment.prepare(policy, data)
     optimiser = make_optimiser(policy.to(job.device))
-    losses, done = torch.zeros(job.config.steps, device=job.device), 0
+    losses: list[float] = []
+    file = run.folder / "resume.pt"
     if file.exists():
-        saved = torch.load(file, map_location=job.device, weights_only=True)
+        saved = torch.load(file, map_location="cpu", weights_only=True)
         policy.load_state_dict(saved["weights"])
+        policy.trained = True
         optimiser.load_state_dict(saved["optimiser"])
-        torch.set_rng_state(saved["random"].cpu())
-        losses, done = saved["losses"], saved["done"]
-    wrap = recorded if losses.is_cuda else lambda step: step
-    steps = train(policy, data, augment, optimiser, done, wrap)
+        torch.set_rng_state(saved["random"])
+        losses = saved["losses"].tolist()
+    hasten(policy)
+    steps = train(policy, data, augment, optimiser, len(losses))
     due = time.monotonic() + SAVE_EVERY
-    for loss in tqdm(
-        steps, "training", len(losses), initial=done, ascii=True, disable=not progress
-    ):
-        losses[done], done = loss, done + 1
-        if time.monotonic() > due or done == len(losses):
-            require(losses.isfinite().all(), "training diverged: lower --lr, and use another --out")
+    for loss in tqdm(steps, "training", job.config.steps, initial=len(losses), ascii=True):
+        require(loss.isfinite(), "training diverged: lower --lr, and use another --out")
+        losses.append(float(loss))
+        if time.monotonic() > due or len(losses) == job.config.steps:
             saved = {"weights": policy.state_dict(), "optimiser": optimiser.state_dict()}
-            saved |= {"random": torch.get_rng_state(), "losses": losses, "done": done}
+            saved |= {"random": torch.get_rng_state(), "losses": torch.tensor(losses)}
             write_atomically(file, partial(torch.save, saved))
             due = time.monotonic() + SAVE_EVERY
-    return policy.cpu(), losses.cpu().numpy()
+    policy.cpu().save(run.folder / "policy.pt")
+    if path := run.picture("loss.png"):
+        pictures.loss_curve(path, losses)
+    return policy

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,11 @@ MISPRINTS = {  # for each function, a right line of the core and what the paper 
         "actions.flatten(1), x_T.flatten(1)",
     ),
 }
+
+
+def run_command(main, folder, *argv):
+    main([*map(str, argv), "--out", str(folder)])
+    return json.loads((folder / "result.json").read_text())
 
 
 def core_with(*edits):

@@ -7,12 +7,12 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from conftest import refusal
+from conftest import TINY, refusal, run_command
 
 from bridgelab.train_adroit import TASKS, main
 
 pytest.importorskip("gymnasium_robotics")
-from bridgelab import adroit_task  # noqa: E402
+from bridgelab.sim import adroit  # noqa: E402
 
 
 def old_pickle(tensors):
@@ -40,8 +40,8 @@ def test_expert_state_and_starts(name, seen, joints, tmp_path, monkeypatch):
         old_pickle([*net.parameters(), shift, scale, out_shift, out_scale])
     )
     assert "SHA-256" in refusal(main, name, "--expert", file, "--out", tmp_path / "out")
-    monkeypatch.setitem(adroit_task.SHA256, name, hashlib.sha256(file.read_bytes()).hexdigest())
-    task, images = adroit_task.Adroit(name, adroit_task.read_expert(name, file)), []
+    monkeypatch.setitem(adroit.SHA256, name, hashlib.sha256(file.read_bytes()).hexdigest())
+    task, images = adroit.Adroit(name, adroit.read_expert(name, file)), []
     for start in 1, 2, 1:
         task.reset(start)
         for _ in range(5):
@@ -53,3 +53,20 @@ def test_expert_state_and_starts(name, seen, joints, tmp_path, monkeypatch):
     model = task.camera.model
     own = model.body_rootid[model.jnt_bodyid] == model.body("forearm").rootid
     np.testing.assert_allclose(task.state(), task.data.qpos[model.jnt_qposadr[own]], rtol=1e-6)
+
+
+def test_the_command_plays_on_to_the_end(tmp_path, monkeypatch):
+    """Success here is a matter of time: from step 3 to step 150, so never at the end."""
+    step = adroit.Adroit.step
+    monkeypatch.setattr(adroit, "read_expert", lambda task, file: [])
+    monkeypatch.setattr(adroit.Adroit, "expert", lambda self: np.sin(self.state() + self.data.time))
+    monkeypatch.setattr(
+        adroit.Adroit,
+        "step",
+        lambda self, a: step(self, a) in (0, 1) and 0.025 < self.data.time < 1.5,
+    )
+    flags = "pen --expert any --demos 1 --episodes 2 --sampling-steps 1".split()
+    result = run_command(main, tmp_path, *flags, *TINY)
+    assert result["successes"] == result["expert_successes"] == 2
+    assert result["successes_at_end"] == result["expert_successes_at_end"] == 0
+    assert (tmp_path / "rollout.gif").exists()

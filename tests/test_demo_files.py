@@ -1,6 +1,8 @@
 """Demonstration files as people save them."""
 
 import io
+import json
+import os
 import pickle
 import shutil
 import zipfile
@@ -8,10 +10,10 @@ import zipfile
 import numpy as np
 import pytest
 import zarr
-from conftest import ROOT, recording
+from conftest import recording
 
-from bridgelab import demos
-from bridgepolicy import BridgePolicy
+from bridgelab import demos, stores
+from bridgelab.cleaning import clean
 
 CLEAN = recording()
 
@@ -44,7 +46,7 @@ def store(path, version):
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("packing", ["folder", "zip", "zipped folder"])
 def test_zarr(tmp_path, version, packing, monkeypatch):
-    monkeypatch.setattr(demos, "BLOCK", 40)
+    monkeypatch.setattr(stores, "BLOCK", 40)
     path = store(tmp_path / "replay.zarr", version)
     if packing != "folder":
         where = (path, ".") if packing == "zip" else (tmp_path, path.name)
@@ -58,8 +60,8 @@ def test_missing_zarr_chunks(tmp_path):
     found, remarks = demos.read(path)
     assert not found.action[5:10].any() and "action" in remarks[0] and "5-9" in remarks[0]
     (path / "data/point_cloud/2.0.0").unlink()
-    with pytest.raises(ValueError, match="frame 10 "):
-        demos.read(path)
+    with pytest.raises(ValueError, match="frame 10$"):
+        clean(demos.read(path)[0])
     (path / "data/state/0.0").write_bytes(b"damaged")
     with pytest.raises(ValueError, match="state .* damaged"):
         demos.read(path)
@@ -68,7 +70,7 @@ def test_missing_zarr_chunks(tmp_path):
 @pytest.mark.parametrize("dtype", ["f8", "f2", "i4", ">f4"])
 @pytest.mark.parametrize("order", "CF")
 def test_number_types_and_compression(read, dtype, order, monkeypatch):
-    monkeypatch.setattr(demos, "BLOCK", 70)
+    monkeypatch.setattr(stores, "BLOCK", 70)
     assert_clean(
         read(np.savez_compressed, **{k: a.astype(dtype, order) for k, a in CLEAN.items()})[0]
     )
@@ -99,12 +101,41 @@ def test_any_name_through_a_key(read):
         read(state=None, qpos=CLEAN["state"])
 
 
-def test_holes_and_padding_are_left_out(read):
-    bad = np.tile([[np.nan, 1, 1], [1, np.inf, 1], [0, 0, 0]], (24, 1, 1))
-    found, remarks = read(point_cloud=np.hstack([bad, CLEAN["point_cloud"]]))
-    for cloud, clean in zip(found.point_cloud, CLEAN["point_cloud"]):
-        np.testing.assert_array_equal(np.unique(cloud, axis=0), np.unique(clean, axis=0))
-    assert "72" in remarks[0]
+def test_other_layouts(read):
+    fourth = np.dstack([CLEAN["point_cloud"], np.full((24, 10), np.nan)])
+    assert_clean(read(point_cloud=fourth, episode_ends=CLEAN["episode_ends"][:, None])[0])
+    assert read(point_cloud=None)[0].point_cloud.shape == (24, 0, 0)
+
+
+def edit(header, **changes):
+    header.write_text(json.dumps(json.loads(header.read_text()) | changes))
+
+
+def test_an_unused_array_may_have_any_codec(tmp_path):
+    path = store(tmp_path / "replay.zarr", 2)
+    edit(path / "data/img/.zarray", compressor={"id": "imagecodecs_jpeg2k"})
+    assert_clean(demos.read(path)[0])
+
+
+@pytest.mark.parametrize(
+    ("version", "changes"),
+    [
+        (2, {"compressor": {"id": "pickle"}}),
+        (2, {"compressor": None, "filters": [{"id": "pickle"}]}),
+        (3, {"codecs": [{"name": "bytes"}, {"name": "numcodecs.pickle", "configuration": {}}]}),
+    ],
+)
+def test_a_pickle_codec_is_never_run(tmp_path, version, changes):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    action = store(tmp_path / "replay.zarr", version) / "data/action"
+    edit(action / (".zarray" if version == 2 else "zarr.json"), **changes)
+    (action / ("0.0" if version == 2 else "c/0/0")).write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(ValueError, match="pickle.* could run code"):
+        demos.read(tmp_path / "replay.zarr")
+    assert not (tmp_path / "ran").exists()
 
 
 def spoiled(name, value):
@@ -116,8 +147,8 @@ def spoiled(name, value):
 @pytest.mark.parametrize(
     ("changes", "says"),
     [
-        (spoiled("point_cloud", np.nan), "point_cloud frame 7"),
-        (spoiled("point_cloud", 0), "point_cloud frame 7"),
+        (spoiled("point_cloud", np.nan), "point_cloud .* frame 7"),
+        (spoiled("point_cloud", 0), "point_cloud .* frame 7"),
         (spoiled("action", np.nan), "action .* frame 7"),
         (spoiled("state", np.inf), "state .* frame 7"),
         ({"episode_ends": [6, 6, 6, 6]}, "lengths"),
@@ -127,11 +158,14 @@ def spoiled(name, value):
         ({"action": CLEAN["action"][:-1]}, "last frame"),
         ({"point_cloud": CLEAN["point_cloud"].swapaxes(1, 2)}, "transpose"),
         ({"state": np.array([{}] * 24)}, "object"),
+        ({"point_cloud": np.array([np.ones((i + 1, 3)) for i in range(24)], object)}, "pad"),
+        ({"point_cloud": CLEAN["point_cloud"].reshape(24, 2, 5, 3)}, "join"),
+        ({"point_cloud": None, "left": CLEAN["point_cloud"]}, "--point-cloud-key none.*join"),
     ],
 )
 def test_mistakes_are_named(read, changes, says):
     with pytest.raises(ValueError, match=says):
-        read(**changes)
+        clean(read(**changes)[0])
 
 
 def test_broken_files_and_pickles(tmp_path):
@@ -150,12 +184,3 @@ def test_a_declared_size_past_the_limit(tmp_path):
             archive.writestr(f"{name}.npy", member.getvalue())
     with pytest.raises(ValueError, match="limit is 8"):
         demos.read(file)
-
-
-def test_format_1_always_loads():
-    """These files were written once and must never be regenerated."""
-    folder = ROOT / "tests/fixtures"
-    found, policy = demos.read(folder / "demos-1.npz")[0], BridgePolicy.load(folder / "policy-1.pt")
-    assert found.point_cloud.shape == (24, 10, 3) and found.episode_ends.tolist() == [6, 12, 18, 24]
-    actions = policy.act(found.point_cloud[0], found.state[0], steps=1)
-    np.testing.assert_allclose(actions, policy.notes["first_actions"], atol=1e-3)

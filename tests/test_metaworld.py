@@ -1,18 +1,26 @@
 """What the adapter assumes of metaworld, and the command on top of it."""
 
-import json
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from conftest import TINY, refusal
+from conftest import TINY, refusal, run_command
 from PIL import Image
 from scipy.spatial.distance import cdist
 
-from bridgelab import demos, published, rollout
-from bridgelab.metaworld_task import TASKS, MetaWorld, task_name
+from bridgelab import demos, rollout, train_demos
+from bridgelab.benchmark import published
+from bridgelab.command import parse
+from bridgelab.sim.metaworld import TASKS, MetaWorld, task_name
+from bridgelab.sim.perception import DP3, Blind, Lab, Masked, as_measured
 from bridgepolicy import BridgePolicy
-from train_metaworld import main
+from train_metaworld import Settings, main
+
+
+def seen_by(kind, name, count=128):
+    task = MetaWorld(name)
+    return kind(task, kind.calibrate(task, count))
 
 
 def play(task, start, steps=15):
@@ -26,7 +34,7 @@ def play(task, start, steps=15):
 @pytest.mark.parametrize("name", TASKS)
 def test_an_episode_depends_only_on_task_and_start(name):
     task = MetaWorld(name)
-    first, other = play(task, 1), play(task, 2, steps=80)
+    first, other = play(task, 1), play(task, 2, steps=60)
     np.testing.assert_array_equal(play(task, 1), first)
     assert (first[: 128**2] != other[: 128**2]).any()
 
@@ -41,10 +49,10 @@ def test_there_are_more_than_50_starts():
 
 @pytest.mark.parametrize("name", ["reach", "pick-place", "shelf-place", "pick-out-of-hole"])
 def test_the_goal_marker_is_in_the_first_cloud_where_the_goal_is(name):
-    task = MetaWorld(name)
-    _, sensor = rollout.collect(task, 3, 0, 128, "ours")
-    task.reset(5)
-    points, marker = rollout.look(task, sensor, "ours"), task.env.data.site("goal").xpos
+    env = seen_by(Masked, name)
+    env.reset(5)
+    task = env.task
+    points, marker = env.look(), task.env.data.site("goal").xpos
     assert cdist([marker], points).min() < 0.025
     if name != "pick-out-of-hole":  # metaworld draws that one elsewhere, and we leave it there
         np.testing.assert_allclose(marker, task.env._target_pos, atol=1e-6)
@@ -66,17 +74,18 @@ def test_experts_see_the_goal_are_clipped_and_change_nothing():
 
 
 def test_failed_attempts_are_not_demonstrations_and_no_episode_reaches_step_501():
-    task = MetaWorld("push-back")
-    wins = [any(rollout.rollout(task, start, lambda: task.expert()[None])) for start in range(12)]
+    env = seen_by(Blind, "push-back")
+    task = env.task
+    wins = [episode.best == 1 for episode in rollout.rollouts([env], range(12), rollout.expert)]
     assert 0 < sum(wins) < 12
-    recorded, _ = rollout.collect(task, sum(wins), 0, 1, "blind")
+    recorded = rollout.collect(env, sum(wins), 0)
     assert np.diff(recorded.episode_ends, prepend=0).max() < task.limit < task.env.max_path_length
 
 
 @pytest.mark.parametrize("name", ["push", "hand-insert"])  # the second has a table with a hole
 def test_clouds_hold_neither_table_nor_wall_nor_robot(name):
-    task = MetaWorld(name)
-    recorded, _ = rollout.collect(task, 3, 0, 128, "ours")
+    env = seen_by(Masked, name)
+    task, recorded = env.task, rollout.collect(env, 3, 0)
     first = recorded.point_cloud[0]
     assert abs(recorded.point_cloud[..., 0]).max() < 0.3 and first[:, 2].max() < 0.1
     assert cdist(first, task.env.obj_init_pos[None]).max() < 0.5
@@ -101,7 +110,8 @@ def test_task_names(typed):
         ("reach --gamma -1", "gamma"),
         ("reach --demos 0", "--demos"),
         ("reach --seed -1", "seed"),
-        ("reach --method magic", "magic"),
+        ("reach --rig lab --perception dp3", "--perception"),
+        ("reach --weighting elbo --sampling-steps 1", "3 sampling steps"),
         ("reach --stesp 3", "--stesp"),
         ("reach --load nowhere.pt", "nowhere.pt"),
         ("reach --device " + ("mps" if torch.cuda.is_available() else "cuda"), "no device"),
@@ -112,9 +122,69 @@ def test_refusals(tmp_path, argv, says):
     assert not (tmp_path / "out").exists()
 
 
-def run(folder, *argv):
-    main([*map(str, argv), "--out", str(folder)])
-    return json.loads((folder / "result.json").read_text())
+def test_dp3s_cloud_has_the_robot_and_no_table_and_is_sampled_evenly():
+    env = seen_by(DP3, "push", 512)
+    env.reset(0)
+    points, state = env.observe()
+    low, high = env.task.box
+    assert points.shape == (512, 3) and (points > low - 1e-5).all() and (points < high + 1e-5).all()
+    assert cdist([state[:3], env.task.env.obj_init_pos], points).min(1).max() < 0.05
+    assert (points[:, 2] > 0.2).mean() > 0.3  # the arm
+    gaps = np.sort(cdist(points, points))[:, 1]
+    assert gaps.min() > 0.5 * np.median(gaps)
+
+
+def test_the_lab_camera_has_the_stated_noise():
+    depth = np.where(np.arange(200) < 100, 1.0, 1.5) + np.zeros((2000, 1))
+    measured = as_measured(depth, np.random.default_rng(0))
+    flat, edge = measured[:, :90], measured[:, 99:101]
+    assert measured.dtype == np.uint16 and flat[flat > 0].std() == pytest.approx(2, abs=0.1)
+    assert (flat == 0).mean() == pytest.approx(0.02, abs=0.004)
+    assert (edge == 0).mean() == pytest.approx(0.1 + 0.02, abs=0.02)
+    assert (abs(edge - 1250.0) < 240).mean() == pytest.approx(0.15, abs=0.02)
+
+
+def test_the_lab_rig_has_targets_the_arm_and_a_bump_after_the_demonstrations():
+    env = seen_by(Lab, "push")
+    recorded, camera = rollout.collect(env, 1, 0), env.task.camera
+    assert (camera.origin == camera.pose[:3, 3]).all()
+    assert abs(recorded.action[:, :3] - recorded.state[:, :3]).max() < 0.1
+    assert (recorded.point_cloud[0, :, 2] > 0.15).mean() > 0.3
+    env.reset(rollout.start_of("test", 0, 0))
+    assert np.linalg.norm(camera.origin - camera.pose[:3, 3]) == pytest.approx(0.007)
+    assert env.sensor.noisy and (env.sensor.pose == camera.pose).all()
+    env.step(target := env.expert())
+    np.testing.assert_allclose(env.task.env.data.mocap_pos[0], target[:3], atol=1e-6)
+
+
+def test_what_is_typed_overrules_what_other_flags_imply():
+    implied = parse(Settings, ["reach", "--perception", "dp3"]).settings()
+    assert (implied["cloud"], implied["hand"], implied["displacement"]) == (512, [], 0)
+    typed = parse(Settings, "reach --perception dp3 --cloud 1024 --points 64".split()).settings()
+    assert (typed["cloud"], typed["points"]) == (1024, 64)
+    assert parse(Settings, "reach --rig lab".split()).view.demos == 50
+    assert parse(Settings, "reach --rig lab --demos 10".split()).view.demos == 10
+
+
+run = partial(run_command, main)
+
+
+def test_a_loaded_policy_keeps_its_settings(tmp_path):
+    flags = "--horizon 8 --execute 8 --sampling-steps 2 --seed 7 --method diffusion --episodes 1"
+    first = run(tmp_path / "a", "reach", "--demos", 1, "--no-pictures", *flags.split(), *TINY)
+    load = "reach", "--no-pictures", "--load", tmp_path / "a/policy.pt"
+    again = run(tmp_path / "b", *load)["settings"]
+    assert again == first["settings"] | {"load": again["load"]}
+    assert run(tmp_path / "c", *load, "--execute", 7)["settings"]["execute"] == 7
+    assert "trained with horizon 8, not 16" in refusal(main, *load, "--horizon", 16)
+
+
+def test_a_policy_trained_from_a_file_is_evaluated_in_the_simulator(tmp_path):
+    demos.write(tmp_path / "demos.npz", rollout.collect(seen_by(Masked, "reach"), 10, 0))
+    flags = "--hand 0 --displacement 0.01 --steps 500 --held-out 0".split()
+    run_command(train_demos.main, tmp_path / "a", tmp_path / "demos.npz", *flags)
+    load = "--load", tmp_path / "a/policy.pt", "--no-pictures", "--episodes", 10, "--split", "tune"
+    assert run(tmp_path / "b", "reach", *load)["successes"] >= 6  # blind: about 1
 
 
 def test_a_short_run_learns_and_can_be_evaluated_again(tmp_path, capsys):
@@ -133,7 +203,7 @@ def test_a_short_run_learns_and_can_be_evaluated_again(tmp_path, capsys):
         ]
         >= 8
     )
-    assert "trained on reach" in refusal(main, "push", "--load", out / "policy.pt")
+    assert "trained with task reach" in refusal(main, "push", "--load", out / "policy.pt")
     assert "steps 800" in refusal(main, "reach", "--out", out, *flags)
 
 
@@ -143,12 +213,14 @@ def test_the_same_seed_gives_the_same_policy(tmp_path):
         run(tmp_path / name, "soccer", "--demos", 2, "--episodes", 1, "--horizon", 1, *TINY)
     first, second = (BridgePolicy.load(tmp_path / name / "policy.pt") for name in "ab")
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
-    assert (first.act(np.ones((4, 3)), np.ones(9))[:, 3] == 1).all()
+    assert (first.act(*seen_by(Masked, "soccer").observe())[:, 3] == 1).all()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_training_on_a_gpu(tmp_path):
     result = run(tmp_path, "pick-place", "--episodes", 10, "--split", "tune", "--device", "cuda")
     assert result["successes"] >= 8
-    actions = BridgePolicy.load(tmp_path / "policy.pt").act(np.ones((4, 3)), np.ones(9))
+    actions = BridgePolicy.load(tmp_path / "policy.pt").act(
+        *seen_by(Masked, "pick-place").observe()
+    )
     assert actions.shape == (4, 4)

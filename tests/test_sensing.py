@@ -5,19 +5,23 @@ import subprocess
 import sys
 from ctypes.util import find_library
 
+import mujoco
 import numpy as np
 import pytest
+import torch
 from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from bridgelab.cloud import Sensor, background_of, farthest_points
-from bridgelab.metaworld_task import MetaWorld
+from bridgelab.cloud import Sensor, farthest_points
+from bridgelab.sim import camera as rays
+from bridgelab.sim.metaworld import TASKS, MetaWorld
+from bridgelab.sim.perception import Masked
 
 RENDER = """
 import sys, mujoco, numpy as np
-from bridgelab.metaworld_task import MetaWorld
+from bridgelab.sim.metaworld import MetaWorld
 for name in "reach", "door-open", "shelf-place", "hand-insert":
     task = MetaWorld(name)
     model, data, camera = task.env.model, task.env.data, task.camera
@@ -56,7 +60,7 @@ def test_casting_only_what_moved_equals_casting_everything(name):
     for _ in range(90):
         task.step(task.expert())
         last = task.camera.scene()
-    task.camera.reset()
+    task.camera.move(np.zeros(3))
     assert (abs(last - task.camera.scene()) > 1e-3).sum() <= 2 and (last != first).sum() > 50
 
 
@@ -77,9 +81,93 @@ def test_points_lie_on_a_known_plane():
         sensor.points(floor)
 
 
-def test_background_needs_two_witnesses():
-    images = np.array([[[2, 1.0, 0]], [[2, 1.1, np.nan]], [[1, 1.2, 0]]])
-    assert background_of(list(images)).tolist() == [[2, np.inf, np.inf]]
+def adroit(name):
+    pytest.importorskip("gymnasium_robotics")
+    from bridgelab.sim.adroit import Adroit
+
+    return Adroit(name.removeprefix("adroit "), weights=[])
+
+
+@pytest.mark.parametrize("name", [*TASKS, "adroit door", "adroit hammer", "adroit pen"])
+def test_every_object_is_seen_as_mj_ray_sees_it_and_the_table_is_not(name):
+    task = adroit(name) if "adroit" in name else MetaWorld(name)
+    env, camera = Masked(task, Masked.calibrate(task, 128)), task.camera
+    env.reset(11)
+    env.observe()
+    for _ in range(20):
+        task.step(np.zeros(task.joints) if "adroit" in name else task.expert())
+    env.observe()
+    scene = camera.scene()
+    camera.body(scene > 0)
+    layers, hit = (camera.things, camera.own), np.zeros(1, np.int32)
+    ours = np.where(layers[1].distance < layers[0].distance, layers[1].hit, layers[0].hit)
+    groups, truth = np.array([1, 0, 0, 0, 0, 1], np.uint8), np.zeros_like(ours)
+    for pixel, ray in enumerate(camera.rays):
+        mujoco.mj_ray(camera.model, camera.data, camera.origin, ray, groups, 1, -1, hit)
+        truth[pixel] = hit[0]
+    for geom in np.unique(truth):  # one pixel may differ, where something moved by under STILL
+        assert ((ours == geom) != (truth == geom)).sum() <= 1, camera.model.geom(geom).name
+    shown = camera.shown[env.sensor.foreground(scene).ravel()]
+    bodies = camera.model.geom_bodyid[shown[shown < camera.model.ngeom]]
+    assert not {camera.model.body(i).name for i in bodies} & {"world", "tablelink", "table"}
+
+
+def test_a_model_with_no_material_has_a_picture():
+    bodies = '<geom size=".3" pos="0 0 2" rgba="1 0 0 1"/><body name="arm"><geom size=".1" pos="1 0 2"/></body>'
+    model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")
+    mujoco.mj_forward(model, data := mujoco.MjData(model))
+    red, green, _ = rays.Camera(model, data, np.eye(4), 60, "arm", 32).picture()[16, 16]
+    assert red > 100 and green == 0
+
+
+INTRINSICS = np.array([[600, 0, 320], [0, 600, 240], [0, 0, 1]])
+TABLE = 0.8 + np.linspace(-0.1, 0.1, 480)[:, None] + np.zeros(640)
+BLOCK = TABLE - 0.05 * np.pad(np.ones((40, 40)), [(220, 220), (300, 300)])
+
+
+@pytest.mark.parametrize(("noise", "holes", "flying"), [(0.001, 0.001, 0), (0.004, 0.05, 0.003)])
+def test_speckle_stays_out_of_the_cloud_with_the_default_margin(noise, holes, flying):
+    rng = np.random.default_rng(0)
+
+    def measured(depth):
+        luck = rng.random(depth.shape)
+        depth = np.where(luck > 1 - flying, depth * rng.random(depth.shape), depth)
+        return (depth + rng.normal(0, noise, depth.shape)) * (luck >= holes)
+
+    empty = measured(TABLE)
+    empty[100:130, 100:130] = np.nan
+    points = Sensor(INTRINSICS, np.eye(4), empty, count=256).points(measured(BLOCK))
+    pixels = (points / points[:, 2:] @ INTRINSICS.T)[:, :2]
+    assert (abs(pixels - [320, 240]) < 21).all(1).sum() >= 250
+
+
+def test_depth_as_libraries_store_it():
+    millimetres = [np.round(1000 * depth) for depth in (TABLE, BLOCK)]
+    forms = [lambda d: d.astype(np.uint16), lambda d: d[..., None], lambda d: torch.tensor(d)[None]]
+    expected = Sensor(INTRINSICS, np.eye(4), millimetres[0] / 1000).points(millimetres[1] / 1000)
+    for form in forms:
+        empty, depth = map(form, millimetres)
+        sensor = Sensor.restore(Sensor(INTRINSICS, np.eye(4), empty).describe())
+        assert cdist(sensor.points(depth), expected).min(1).max() < 0.005
+    with pytest.raises(ValueError, match="intrinsics"):
+        Sensor(INTRINSICS, np.eye(4)).points(BLOCK[::2, ::2])
+    with pytest.raises(ValueError, match="8-bit"):
+        Sensor(INTRINSICS, np.eye(4)).points((100 * BLOCK).astype(np.uint8))
+
+
+def test_a_box_keeps_all_that_is_in_it_and_nothing_else():
+    box = np.array([[-0.01, -0.3, 0.7], [0.3, 0.01, 0.77]])
+    v, u = np.indices(BLOCK.shape)
+    everything = np.stack([(u - 320) / 600 * BLOCK, (v - 240) / 600 * BLOCK, BLOCK], 2)
+    inside = ((everything > box[0]) & (everything < box[1])).all(2)
+    assert (Sensor(INTRINSICS, np.eye(4), box=box).foreground(BLOCK) != inside).sum() <= 30
+
+
+def test_a_format_1_sensor_keeps_single_pixels():
+    depth = TABLE.copy()
+    depth[7, 7] = 0.5
+    old = {"intrinsics": INTRINSICS, "pose": np.eye(4), "background": TABLE, "count": 2}
+    assert (Sensor.restore(old).points(depth)[:, 2] == 0.5).all()
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)

@@ -14,20 +14,7 @@ from bridgelab.augment import Augment, occlude
 from bridgelab.train_demos import main
 from bridgepolicy import Batch, BridgePolicy, Config, chunk
 
-LEARN = [
-    "--steps",
-    "300",
-    "--features",
-    "32",
-    "--point-width",
-    "16",
-    "--widths",
-    "32",
-    "32",
-    "32",
-    "--lr",
-    "5e-3",
-]
+LEARN = "--steps 300 --features 32 --point-width 16 --widths 32 32 32 --lr 5e-3".split()
 
 
 @pytest.fixture
@@ -65,7 +52,7 @@ def test_any_sizes(run, points, dim, actions):
     }
     result, policy = run(arrays, *TINY)
     assert np.isfinite(result["error"]["policy"])
-    assert policy.act(np.ones((3, dim)), np.ones(3)).shape == (4, *(actions or [1]))
+    assert policy.act(arrays["point_cloud"][0, :3], np.ones(3)).shape == (4, *(actions or [1]))
 
 
 @pytest.mark.parametrize(("ends", "held_out"), [([1, 3, 8], 1), ([2, 7, 8], 1), ([8], 0)])
@@ -78,18 +65,20 @@ def test_held_out_episodes_and_dropped_columns_are_never_trained_on(run):
     arrays = recording()
     first = run(arrays, *TINY, "--state-columns", "0", "2", out="a")[1]
     arrays["action"][18:] += 1000
-    arrays["state"][:, 1] *= -1
+    arrays["state"][:, 1] = np.nan
     second = run(arrays, *TINY, "--state-columns", "0", "2", out="b")[1]
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+    points, state = arrays["point_cloud"][0], arrays["state"][0]
+    np.testing.assert_array_equal(second.act(points, state, 1), first.act(points, state[::2], 1))
 
 
 def test_a_resumed_run_equals_an_unbroken_one(run, monkeypatch, tmp_path):
     flags = *TINY, "--steps", "30", "--hand", "0", "--displacement", "0.1"
     whole, real, starts = run(recording(), *flags, out="whole")[1], training.train, []
 
-    def breaking(policy, data, augment, optimiser, done, wrap):
+    def breaking(policy, data, augment, optimiser, done):
         starts.append(done)
-        for i, loss in enumerate(real(policy, data, augment, optimiser, done, wrap)):
+        for i, loss in enumerate(real(policy, data, augment, optimiser, done)):
             if i == 17:
                 raise KeyboardInterrupt
             yield loss
@@ -123,6 +112,7 @@ def test_another_run_is_never_overwritten(run, tmp_path):
         ("--hand 1", "--hand"),
         ("--state-columns 3", "between 0 and 2"),
         ("--held-out 1", "share"),
+        ("--state-columns 2 1 0", "leave one out"),
     ],
 )
 def test_refusals(tmp_path, flags, says):
@@ -144,10 +134,9 @@ def test_augmented_frames_still_obey_the_expert():
     """This expert covers a fifth of the way to a point with each action, as recovery assumes."""
     torch.manual_seed(0)
     hand, offset = torch.rand(500, 3), 0.01 * torch.randn(500, 3)
-    offset[0] = 0.2  # leaves room, so that no other action is clipped
     data = chunk((hand + offset)[:, None], hand, 0.2 * offset / 0.01, np.arange(1, 501), 1)
     policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
-    augment = Augment(displacement=0.01, jitter=0, correction=0.2).prepare(policy, data)
+    augment = Augment(displacement=0.01, jitter=0, bump=0, correction=0.2).prepare(policy, data)
     points, state, actions = augment(Batch(*(x[1:] for x in data)))
     assert (actions - data.actions[1:]).abs().mean() > 0.05
     torch.testing.assert_close(actions, 0.2 * (points - state[:, None]) / 0.01, atol=1e-4, rtol=0)
@@ -162,3 +151,40 @@ def test_occlusion_hides_one_stretch_of_a_line_and_invents_no_point():
     assert hidden.sum(1).max() == 19 and hidden.any(0).all()
     assert hidden.int().diff().abs().sum(1).max() == 2  # one unbroken stretch
     assert (seen[:, :, None] == line).all(3).any(2).all()
+
+
+def test_augmented_targets_move_with_the_scene_and_not_with_a_slip():
+    torch.manual_seed(0)
+    hand = torch.randn(501, 3).cumsum(0) / 100
+    data = chunk(hand[1:, None], hand[:-1], hand[1:], [500], 1)  # the target is the one point
+    policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
+    points, state, actions = Augment(jitter=0, bump=0).prepare(policy, data)(data)
+    assert (actions - state[:, None] - (data.actions - data.state[:, None])).abs().mean() > 5e-4
+    torch.testing.assert_close(actions, points)
+    with pytest.raises(ValueError, match="absolute targets.*leave out --displacement"):
+        Augment(displacement=1).prepare(policy, data)
+    with pytest.raises(ValueError, match="augmentation needs --hand"):
+        Augment(jitter=1).prepare(BridgePolicy.for_data(data, Config(horizon=1)), data)
+
+
+@pytest.mark.parametrize(
+    ("blind", "says"), [(False, "uses its camera"), (True, "ignores its camera")]
+)
+def test_the_verdict(run, capsys, blind, says):
+    arrays = recording(episodes=200, frames=1)
+    run(arrays | ({"action": -arrays["state"]} if blind else {}), *LEARN)
+    assert says in capsys.readouterr().out
+
+
+def test_a_state_alone(run):
+    arrays = recording(episodes=200, frames=1)
+    result, policy = run(
+        {
+            "state": arrays["state"],
+            "action": -arrays["state"],
+            "episode_ends": arrays["episode_ends"],
+        },
+        *LEARN,
+    )
+    assert result["error"]["policy"] < 0.2 * result["error"]["mean_action"]
+    assert abs(policy.act(None, [50, 60, 70]) + [50, 60, 70]).max() < 6

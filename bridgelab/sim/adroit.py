@@ -9,8 +9,8 @@ import gymnasium
 import gymnasium_robotics
 import numpy as np
 
-from bridgelab.camera import Camera
 from bridgelab.cloud import Array
+from bridgelab.sim.camera import Camera
 from bridgepolicy import require
 
 gymnasium.register_envs(gymnasium_robotics)
@@ -48,7 +48,6 @@ def read_expert(task: str, file: Path) -> list[Array]:
 class Adroit:
     """One task. Its state is the angles of the hand's own joints."""
 
-    package = "gymnasium-robotics"
     limit = 200
     tail = 25  # holding still for longer would crowd out the frames that teach
     judged_at_end = True
@@ -66,7 +65,6 @@ class Adroit:
 
     def reset(self, start: int) -> None:
         self.privileged, _ = self.env.reset(seed=start)
-        self.camera.reset()
 
     def step(self, action: Array) -> bool:
         self.privileged, *_, info = self.env.step(action)

@@ -2,24 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import t as student
 
 from bridgelab import pictures
-from bridgelab.interval import wilson
-from bridgelab.published import PAPER, SETS, TIER
-
-
-class Cell(NamedTuple):
-    """One wanted run. Its row is empty if it has not run, and holds an error if it failed."""
-
-    variant: str
-    task: str
-    seed: int
-    row: dict[str, Any]
+from bridgelab.benchmark.published import PAPER, SETS, TIER
+from bridgelab.benchmark.rows import Cell
+from bridgelab.evaluation import wilson
 
 
 def pick(cells: Iterable[Cell], **equal: object) -> list[Cell]:
@@ -42,21 +34,69 @@ def rate(cells: Sequence[Cell], count: str = "successes") -> float:
     )
 
 
+def half_width(values: Sequence[float]) -> float:
+    """Of the 95% t interval for their mean; 0 for a single value."""
+    if len(values) < 2:
+        return 0
+    return student.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / len(values) ** 0.5
+
+
+def missing(cells: Sequence[Cell]) -> str:
+    return "failed" if any("error" in cell.row for cell in cells) else "not run"
+
+
 def score(cells: Sequence[Cell], count: str = "successes", interval: bool = False) -> str:
+    """The interval covers both Wilson's over the episodes and the t interval over the seeds."""
     if np.isnan(percent := rate(cells, count)):
-        return "failed" if any("error" in cell.row for cell in cells) else "not run"
+        return missing(cells)
     text = f"{percent:.{int(len(distinct(cells, 'task')) > 1)}f}"
+    if not interval:
+        return text
     low, high = wilson(*(sum(cell.row[name] for cell in cells) for name in (count, "episodes")))
-    return f"{text} ({100 * low:.1f}-{100 * high:.1f})" if interval else text
+    half = half_width([rate(pick(cells, seed=seed), count) for seed in distinct(cells, "seed")])
+    low = max(0, min(100 * low, percent - half))
+    high = min(100, max(100 * high, percent + half))
+    return f"{text} ({low:.1f}-{high:.1f})"
 
 
 def difference(cells: Sequence[Cell], reference: Sequence[Cell]) -> str:
     """The mean gap between paired runs, with a 95% t interval that counts training's luck too."""
-    gaps = np.array([rate([a]) - rate([b]) for a, b in zip(cells, reference)])
+    gaps = [rate([a]) - rate([b]) for a, b in zip(cells, reference)]
     if len(gaps) < 2 or np.isnan(gaps).any() or cells == reference:
         return ""
-    half = student.ppf(0.975, len(gaps) - 1) * gaps.std(ddof=1) / len(gaps) ** 0.5
-    return f"{gaps.mean():+.1f} +- {half:.1f}"
+    return f"{np.mean(gaps):+.1f} +- {half_width(gaps):.1f}"
+
+
+def mean_score(tallies: list[dict[str, Any]], episodes: int) -> str:
+    """A graded score, with the wider of its 95% intervals over episodes and over seeds."""
+    scores = [tally["score"] for tally in tallies]
+    variance = np.mean([tally["score_sd"] ** 2 for tally in tallies])
+    half = max(1.96 * (variance / episodes / len(tallies)) ** 0.5, half_width(scores))
+    return f"{np.mean(scores):.3f} +- {half:.3f}"
+
+
+def label(variant: str) -> str:
+    return f"`{variant}`" if variant else "defaults"
+
+
+def graded(cells: list[Cell]) -> list[str]:
+    """Push-T's table: a score and not only successes, for each number of sampling steps."""
+    steps = list(dict.fromkeys(n for cell in cells for n in cell.row.get("by_steps", {})))
+    lines = []
+    for variant in distinct(cells, "variant"):
+        some = pick(cells, variant=variant)
+        if np.isnan(rate(some)):
+            lines.append([label(variant), missing(some)])
+            continue
+        results, episodes = [cell.row for cell in some], some[0].row["episodes"]
+        by_seed = ", ".join(f"{result['score']:.3f}" for result in results)
+        lines.append([label(variant), mean_score(results, episodes), by_seed, score(some)])
+        for n in steps:
+            tallies = [r["by_steps"][n] for r in results if n in r.get("by_steps", {})]
+            lines[-1].append(mean_score(tallies, episodes) if tallies else "")
+    return [
+        markdown(["flags", "score", "by seed", "solved %", *(f"{n} steps" for n in steps)], lines)
+    ]
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -92,10 +132,9 @@ def one_variant(cells: list[Cell]) -> list[str]:
 def many_variants(cells: list[Cell]) -> list[str]:
     """A table by variant, with tasks as further columns if they are few, or in a second table."""
     tasks = distinct(cells, "task")
-    runs = {
-        f"`{v}`" if v else "defaults": pick(cells, variant=v) for v in distinct(cells, "variant")
-    }
-    first, few = next(iter(runs.values())), tasks if len(tasks) <= 5 else []
+    runs = {label(variant): pick(cells, variant=variant) for variant in distinct(cells, "variant")}
+    first = next(iter(runs.values()))
+    few = tasks if len(tasks) <= 6 else []
     rows = [
         [
             name,
@@ -116,9 +155,8 @@ def many_variants(cells: list[Cell]) -> list[str]:
 
 
 def tables(cells: list[Cell]) -> str:
-    return "\n\n".join(
-        (many_variants if len(distinct(cells, "variant")) > 1 else one_variant)(cells)
-    )
+    layout = many_variants if len(distinct(cells, "variant")) > 1 else one_variant
+    return "\n\n".join((graded if cells[0].task == "pusht" else layout)(cells))
 
 
 def chart(path: Path, cells: list[Cell]) -> None:

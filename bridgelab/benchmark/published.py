@@ -3,7 +3,9 @@
 import csv
 from importlib.resources import files
 
-TASKS = list(csv.DictReader(files("bridgelab").joinpath("published.csv").read_text().splitlines()))
+TASKS = list(
+    csv.DictReader(files("bridgelab.benchmark").joinpath("published.csv").read_text().splitlines())
+)
 TIER = {row["task"]: row["tier"] for row in TASKS}
 PAPER = {row["task"]: row["paper_score"] for row in TASKS}  # its appendix, above the easy tier
 SETS = {
@@ -13,5 +15,4 @@ SETS = {
         for tier in ("easy", "medium", "hard", "very hard")
     },
     "the paper's": [row["task"] for row in TASKS if row["in_paper"] == "yes"],
-    "the record's": [row["task"] for row in TASKS if row["in_record"] == "yes"],
 }

@@ -1,16 +1,17 @@
-"""MetaWorld's 50 tasks, with their scripted experts and the paper's camera."""
+"""MetaWorld's 50 tasks, with their scripted experts and DP3's camera."""
 
 import difflib
 import re
 import warnings
+from typing import Any
 
 import mujoco
 import numpy as np
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
 
-from bridgelab.camera import Camera
 from bridgelab.cloud import Array
+from bridgelab.sim.camera import Camera
 
 TASKS = sorted(name.removesuffix("-v3") for name in ALL_V3_ENVIRONMENTS)
 warnings.filterwarnings("ignore", message=r"Constant\(s\) may be too high")  # we clip the experts
@@ -28,7 +29,6 @@ def task_name(typed: str) -> str:
 class MetaWorld:
     """One task. Its state is the positions of the hand and of both fingertips."""
 
-    package = "metaworld"
     limit = 200
     tail = 8
     judged_at_end = False
@@ -37,7 +37,8 @@ class MetaWorld:
 
     def __init__(self, name: str) -> None:
         self.name = task_name(name)
-        self.env = env = ALL_V3_ENVIRONMENTS[f"{self.name}-v3"]()
+        env: Any = ALL_V3_ENVIRONMENTS[f"{self.name}-v3"]()
+        self.env = env
         self.script = ENV_POLICY_MAP[f"{self.name}-v3"]()  # type: ignore[abstract]
         env._set_task_called = env.seeded_rand_vec = True  # draw starts from env.seed()
         env._partially_observable = False  # the expert needs the goal; the policy never gets it
@@ -54,7 +55,6 @@ class MetaWorld:
             self.env._freeze_rand_vec = frozen
             self.privileged, _ = self.env.reset()
         mujoco.mj_forward(self.env.model, self.env.data)
-        self.camera.reset()
 
     def step(self, action: Array) -> bool:
         self.privileged, *_, info = self.env.step(action)
@@ -70,3 +70,14 @@ class MetaWorld:
     def expert(self) -> Array:
         action = self.script.get_action(self.privileged.copy())  # some experts write to it
         return np.clip(action, -1, 1).astype(np.float32)
+
+    def target(self, action: Array) -> Array:
+        """An action as an absolute one: where it puts the arm's target, and the gripper."""
+        env = self.env
+        moved = env.data.mocap_pos[0] + env.action_scale * action[:3]
+        return np.r_[moved.clip(env.mocap_low, env.mocap_high), action[3]].astype(np.float32)
+
+    def towards(self, target: Array) -> Array:
+        """The way back. A far target is approached at the arm's top speed."""
+        move = (target[:3] - self.env.data.mocap_pos[0]) / self.env.action_scale
+        return np.r_[move, target[3]].clip(-1, 1)

@@ -1,0 +1,189 @@
+"""A study's runs over all cores, each through the command that a user would type."""
+
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from dataclasses import dataclass, field
+from importlib import import_module
+from itertools import product
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import joblib
+import torch
+import tyro
+from tqdm import tqdm
+
+from bridgelab.baselines import Method
+from bridgelab.benchmark import report, rows
+from bridgelab.benchmark.rows import Cell, Row
+from bridgelab.benchmark.studies import STUDIES
+from bridgelab.command import parse, refusals
+from bridgelab.job import Job
+from bridgelab.run import code_hash
+from bridgepolicy import require
+
+NOT_FOR_RUNS = {
+    "--seed": "use --seeds",
+    "--load": "a sweep trains its own policies",
+    "--expert": "use --experts",
+    "--pictures": "a sweep keeps no run's folder",
+}
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Run what a study still lacks, then print its tables and draw its chart.
+
+    Any other flag of the study's command, such as --device or --episodes, applies to every run.
+    """
+
+    study: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(STUDIES) + "}")] = "tasks"
+    """The command, tasks, variants and seeds of one table in the docs."""
+    tasks: tuple[str, ...] = ()
+    """These tasks in place of the study's."""
+    methods: tuple[Method, ...] = ()
+    """These methods in place of the study's variants."""
+    seeds: tuple[int, ...] = ()
+    """These seeds in place of the study's."""
+    workers: int = field(default_factory=joblib.cpu_count)
+    """Runs at a time, on one core each."""
+    out: Path = Path("runs/benchmark")
+    """The folder of rows and charts. Every .jsonl file in it is read."""
+    name: str = "rows"
+    """New rows go to NAME.jsonl. Give each machine its own name, and copy the files together."""
+    work: Path = Path("runs/benchmark/work")
+    """The folder for unfinished runs."""
+    experts: Path = Path("experts")
+    """For Adroit: the folder that holds TASK-v0.pickle."""
+    pusht: Path = Path("pusht.zip")
+    """For Push-T: its recording."""
+    report_only: bool = False
+    """Run nothing."""
+    published: bool = False
+    """Run nothing, and show the study's published rows in place of your own."""
+    publish: bool = False
+    """Replace the study's published rows and chart by this sweep's."""
+    results: Path = Path("results")
+    """The folder of published rows."""
+
+
+class Planned(NamedTuple):
+    variant: str
+    command: str
+    argv: list[str]
+    job: Job
+
+    @property
+    def key(self) -> str:
+        return rows.key(self.job.settings(), code_hash(self.job))
+
+
+def flag_names(words: Sequence[str]) -> set[str]:
+    return {word.partition("=")[0].replace("_", "-") for word in words if word.startswith("--")}
+
+
+def plan(sweep: Sweep, flags: list[str]) -> Iterator[Planned]:
+    """Every run that is wanted, seed by seed."""
+    study = STUDIES[sweep.study]
+    variants = [f"--method {method}" for method in sweep.methods] or study.variants
+    for flag in flag_names(flags):
+        require(flag not in NOT_FOR_RUNS, f"{flag} has no place here: {NOT_FOR_RUNS.get(flag)}")
+        varied = any(flag in variant.split() for variant in variants)
+        require(not varied, f"this sweep sets {flag} itself: leave it out, or use another --study")
+    for seed, task, variant in product(
+        sweep.seeds or study.seeds, sweep.tasks or study.tasks, variants
+    ):
+        argv = [task]
+        if study.command.endswith("adroit"):
+            argv += ["--expert", str(sweep.experts / f"{task}-v0.pickle")]
+        if study.command.endswith("pusht"):
+            require(task == "pusht", "Push-T has no other --tasks")
+            argv = [str(sweep.pusht)]
+        argv += [*flags, *variant.split(), "--seed", str(seed)]
+        job = parse(import_module(study.command).Settings, argv)
+        yield Planned(" ".join([*flags, *variant.split()]), study.command, argv, job)
+
+
+def start_worker() -> None:
+    """Use one core, and do not outlive the sweep."""
+
+    def follow_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    torch.set_num_threads(1)
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def work(command: str, argv: list[str], folder: Path) -> Row:
+    with open(os.devnull, "w") as quiet, redirect_stdout(quiet), redirect_stderr(quiet):
+        import_module(command).main([*argv, "--out", str(folder), "--no-pictures"])
+    return json.loads((folder / "result.json").read_bytes())
+
+
+def execute(runs: list[Planned], sweep: Sweep) -> None:
+    """Do the runs, and append each one's row as it ends."""
+    sweep.out.mkdir(parents=True, exist_ok=True)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    pool = ProcessPoolExecutor(sweep.workers, multiprocessing.get_context("spawn"), start_worker)
+    with ExitStack() as stack, open(sweep.out / f"{sweep.name}.jsonl", "ab", 0) as file:
+        stack.callback(pool.shutdown, cancel_futures=True)  # on Ctrl-C, start nothing more
+        futures = {pool.submit(work, r.command, r.argv, sweep.work / r.key): r for r in runs}
+        for future in tqdm(as_completed(futures), "runs", len(runs), ascii=True):
+            run = futures[future]
+            if error := future.exception():
+                failure = {"task": run.job.name, "error": repr(error), "code": code_hash(run.job)}
+                file.write(b"\n" + rows.line(failure | {"settings": run.job.settings()}))
+            else:
+                file.write(b"\n" + rows.line(future.result()))
+                shutil.rmtree(sweep.work / run.key)
+
+
+def own_cells(sweep: Sweep, flags: list[str]) -> list[Cell]:
+    """The sweep's runs, done by today's code."""
+    require(sweep.workers >= 1, "--workers must be at least 1")
+    wanted = list(plan(sweep, flags))
+    twice = "the same run is asked for twice: look at --seeds, --tasks and --methods"
+    require(len({run.key for run in wanted}) == len(wanted), twice)
+    done = rows.read(sweep.out)
+    lacking = [run for run in wanted if "successes" not in done.get(run.key, {})]
+    if lacking and not sweep.report_only:
+        execute(lacking, sweep)
+        done = rows.read(sweep.out)
+    return [Cell(r.variant, r.job.name, r.job.seed, done.get(r.key, {})) for r in wanted]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with refusals():
+        sweep, flags = tyro.cli(Sweep, args=argv, return_unknown_args=True)
+        require(sweep.study in STUDIES, f"--study is one of {', '.join(STUDIES)}")
+        file = sweep.results / f"{sweep.study}.jsonl"
+        if sweep.published:
+            chosen = flags or sweep.tasks or sweep.methods or sweep.seeds or sweep.publish
+            require(not chosen, "--published shows a whole study: give it only --study")
+            cells = rows.published(file)
+            labels = {f"{c.row['versions']['bridgepolicy']} (code {c.row['code']})" for c in cells}
+            print(f"Published with version {', '.join(sorted(labels))}, not run now.\n")
+            print(report.tables(cells))
+            return
+        cells = own_cells(sweep, flags)
+        print(report.tables(cells))
+        own = sweep.tasks or sweep.methods or sweep.seeds or flags
+        report.chart(sweep.out / f"{'custom' if own else sweep.study}.png", cells)
+        if failed := [cell for cell in cells if "error" in cell.row]:
+            lines = [
+                f"failed: {c.task} seed {c.seed} {c.variant}: {c.row['error']}" for c in failed
+            ]
+            sys.exit("\n".join(lines))
+        if sweep.publish:
+            rows.publish(file, cells)
+            report.chart(file.with_suffix(".png"), cells)

@@ -1,0 +1,100 @@
+"""Push-T (Florence et al.; Chi et al.), on gym-pusht's physics and the original's starts."""
+
+from typing import Any
+
+import numpy as np
+from gym_pusht.envs.pusht import PushTEnv
+from PIL import Image, ImageDraw
+
+from bridgelab.cloud import Array
+from bridgelab.demos import Demos
+from bridgelab.rollout import Observation
+from bridgepolicy import require
+
+ARENA, PICTURE = 512, 280  # pixels
+FORGET = 0.25  # of frames lose their last move, or a policy that has stopped would stay stopped
+REACH = 30  # pixels, the width of the stem: corners this near to the agent are told apart finely
+OUTLINE = np.array(
+    [(-60, 0), (60, 0), (60, 30), (15, 30), (15, 120), (-15, 120), (-15, 30), (-60, 30)]
+)
+
+
+def keypoints(pose: Array) -> Array:
+    """The block's eight corners, (..., 8, 2), from its x, y and angle, (..., 3)."""
+    corners = (OUTLINE @ [1, 1j]) * np.exp(1j * pose[..., 2:])
+    return pose[..., None, :2] + np.stack([corners.real, corners.imag], -1)
+
+
+def observation(now: Array, before: Array, as_cloud: bool) -> Observation:
+    """From the simulator's (agent x, y, block x, y, angle), now and a step ago.
+
+    The state is the agent's position and last move. Unless the corners are a cloud, it goes on
+    with them in their order, each as the aligner would see it from the hand.
+    """
+    agent = now[..., :2]
+    own = np.concatenate([agent, agent - before[..., :2]], -1)
+    corners = keypoints(now[..., 2:])
+    if as_cloud:
+        return corners, own
+    offsets = corners - agent[..., None, :]
+    near = REACH / (REACH + np.linalg.norm(offsets, axis=-1, keepdims=True))
+    views = np.concatenate([corners, offsets, near * offsets, near], -1)
+    return None, np.concatenate([own, views.reshape(*agent.shape[:-1], -1)], -1)
+
+
+def mirrored(state: Array, action: Array) -> tuple[Array, Array]:
+    """Their images across the arena's diagonal, on which the goal's stem lies."""
+    agent = ARENA - state[:, 1::-1]
+    block = ARENA - state[:, 3:1:-1]
+    angle = np.pi / 2 - state[:, 4:]
+    return np.hstack([agent, block, angle]), ARENA - action[:, ::-1]
+
+
+def demonstrations(recorded: Demos, as_cloud: bool, mirror: bool) -> Demos:
+    """Diffusion Policy's recording, as the environment would have shown it."""
+    _, state, action, ends = recorded
+    fits = state.shape[1] == 5 and action.shape[1] == 2
+    require(fits, "this is not Push-T: its state has 5 numbers and its action 2")
+    if mirror:
+        state, action = map(np.vstack, zip((state, action), mirrored(state, action)))
+        ends = np.r_[ends, ends + ends[-1]]
+    forgotten = np.random.default_rng(0).random(len(state)) < FORGET
+    forgotten[np.r_[0, ends[:-1]]] = True
+    points, state = observation(state, state[np.arange(len(state)) - 1 + forgotten], as_cloud)
+    return Demos(np.zeros((len(state), 0, 0)) if points is None else points, state, action, ends)
+
+
+class PushT:
+    """Its score is the share of the goal that the block covers, over 0.95."""
+
+    limit = 300
+
+    def __init__(self, as_cloud: bool) -> None:
+        self.env: Any = PushTEnv(obs_type="state")
+        self.as_cloud = as_cloud
+
+    def reset(self, start: int) -> None:
+        rng = np.random.RandomState(start % 2**32)
+        places = [rng.randint(*bounds) for bounds in [(50, 450)] * 2 + [(100, 400)] * 2]
+        angle = rng.randn() * 2 * np.pi - np.pi
+        self.now, _ = self.env.reset(options={"reset_to_state": [*places, angle]})
+        self.before = self.now
+
+    def observe(self) -> Observation:
+        return observation(self.now, self.before, self.as_cloud)
+
+    def step(self, action: Array) -> float:
+        self.before = self.now
+        self.now, score, *_ = self.env.step(action.astype(float))
+        return score
+
+    def project(self, points: Array) -> Array:
+        return points * PICTURE / ARENA
+
+    def picture(self) -> Array:
+        image = Image.new("RGB", (PICTURE, PICTURE), "whitesmoke")
+        pen = ImageDraw.Draw(image)
+        for pose, colour in (self.env.goal_pose, "lightgreen"), (self.now[2:], "slategray"):
+            pen.polygon(self.project(keypoints(pose)).ravel().tolist(), colour)
+        pen.circle(self.project(self.now[:2]).tolist(), 15 * PICTURE / ARENA, "royalblue")
+        return np.asarray(image)

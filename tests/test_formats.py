@@ -1,0 +1,31 @@
+"""Files of every released format. The fixtures were written once and must never be regenerated."""
+
+import numpy as np
+import pytest
+import torch
+from conftest import ROOT
+
+from bridgelab import demos
+from bridgelab.baselines import load_policy, policy_class
+from bridgepolicy import BridgePolicy
+
+FOLDER = ROOT / "tests/fixtures"
+
+
+def test_format_1_demonstrations_and_policy():
+    found, policy = demos.read(FOLDER / "demos-1.npz")[0], BridgePolicy.load(FOLDER / "policy-1.pt")
+    assert found.point_cloud.shape == (24, 10, 3) and found.episode_ends.tolist() == [6, 12, 18, 24]
+    actions = policy.act(found.point_cloud[0], found.state[0], steps=1)
+    np.testing.assert_allclose(actions, policy.notes["first_actions"], atol=1e-3)
+
+
+@pytest.mark.parametrize("file", sorted((FOLDER / "format-1").glob("*.pt")), ids=lambda f: f.stem)
+def test_a_format_1_policy_acts_as_it_did_also_when_saved_again(file, tmp_path):
+    """The observations have a far point, holes and a far-off state: none is cleaned anew."""
+    then = np.load(file.with_name("expected.npz"))
+    policy = policy_class(**torch.load(file)["notes"]).load(file)
+    policy.save(tmp_path / "again.pt")
+    for loaded in policy, load_policy(file), load_policy(tmp_path / "again.pt"):
+        for steps, expected in zip((1, None), then[file.stem]):
+            actions = [loaded.act(*seen, steps, 7) for seen in zip(then["points"], then["state"])]
+            np.testing.assert_allclose(actions, expected, atol=1e-4)
