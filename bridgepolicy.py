@@ -207,6 +207,7 @@ def sample(
 # ---- The bridge's loss: Eq. 6 ------------------------------------------------------------------
 
 POWER = {"equal": 2, "elbo": 2, "printed": 1, "unidb": 1}  # the norm that each weighting takes
+FOR_NOISE = "elbo", "printed"  # the weightings that were derived for a network that predicts noise
 
 
 def step_mean(schedule: Schedule, t: Tensor, x_t: Tensor, x_0: Tensor, x_T: Tensor) -> Tensor:
@@ -340,7 +341,8 @@ class Block(nn.Module):
 
     def forward(self, h: Tensor, context: Tensor) -> Tensor:
         stretch, shift = self.film(context)[..., None].chunk(2, 1)
-        return F.silu((1 + stretch) * self.conv(h) + shift)
+        h = self.conv(h)
+        return F.silu(h + stretch * h + shift)
 
 
 def fold(h: Tensor, n: int) -> Tensor:
@@ -370,7 +372,7 @@ class UNet(nn.Module):
         self.out = nn.Conv1d(fine, outputs, 1)
 
     def forward(self, x: Tensor, condition: Tensor, time: Tensor) -> Tensor:
-        """x is (B, H, inputs). The condition and the time, (B, 1, 1) in [0, 1], steer each block."""
+        """x is (B, H, inputs). A condition and a time, (B, 1, 1) in [0, 1], steer each block."""
         waves = (time[:, 0] * FREQUENCIES.to(x)).cos()
         context = self.context(torch.cat([condition.flatten(1), waves], 1))
         fine = self.down1(x.mT, context)  # (B, fine, H)
@@ -500,13 +502,14 @@ class Config:
     weight_decay: float = 0.1  # AdamW's weight decay
     layer_norm: bool = True  # Eq. 7: end the points' MLP with LayerNorm, or else with a ReLU
     strays: float = 0.1  # the largest share of a training cloud that is thrown about at random
+    slip: float = 3.5  # with absolute targets and no hand: noise on the state, in mean moves
 
     def __post_init__(self) -> None:
         Schedule(self.lam, self.gamma, self.T)  # checks those three
         counts = "horizon sampling_steps points point_width queries features widths steps batch"
         for name in *counts.split(), "tau", "lr":
             require(np.all(np.array(getattr(self, name)) > 0), f"{name} must be positive")
-        for name in "alpha", "beta", "hand", "weight_decay":
+        for name in "alpha", "beta", "hand", "weight_decay", "slip":
             require(np.all(np.array(getattr(self, name)) >= 0), f"{name} must not be negative")
         require(0 <= self.strays < 1, "strays is a share: from 0 up to, but not, 1")
         require(self.predict in (None, "x0", "noise"), "predict must be x0 or noise")
@@ -518,8 +521,8 @@ class Config:
 
     @property
     def prediction(self) -> Prediction:
-        """What the U-Net predicts. The paper's weights were derived for the noise."""
-        return self.predict or ("noise" if self.weighting in ("elbo", "printed") else "x0")
+        """What the U-Net predicts."""
+        return self.predict or ("noise" if self.weighting in FOR_NOISE else "x0")
 
     def check_sampling(self, calls: int) -> None:
         enough = calls >= 3 or self.prediction == "x0"
@@ -529,7 +532,7 @@ class Config:
 
 # ---- Data, and their units ---------------------------------------------------------------------
 
-RARE = 0.004  # a value may be a glitch if it occurs in no more than this share of the frames
+RARE = 0.006  # a value may be a glitch if it occurs in no more than this share of the frames
 BOUND = 2.0  # a scaled input stops here: half its recorded range beyond either end
 Array = NDArray[np.float32]
 
@@ -542,7 +545,7 @@ class Batch(NamedTuple):
     actions: Tensor  # (B, H, A)
 
 
-def floats(x: ArrayLike) -> Tensor:
+def floats(x: Any) -> Tensor:
     return torch.from_numpy(np.require(x, np.float32, ["C", "W"]))
 
 
@@ -550,6 +553,13 @@ def measured(points: Tensor) -> Tensor:
     """Which points are real: not a depth camera's NaN or infinite holes, nor zero padding."""
     size = points.abs().sum(-1)
     return (size > 0) & (size < math.inf)
+
+
+def width(clouds: Tensor) -> Tensor:
+    """The diagonal of the box around a cloud, or around each of a batch."""
+    if not clouds.numel():
+        return torch.zeros(())
+    return (clouds.amax(-2) - clouds.amin(-2)).norm(dim=-1)
 
 
 def chunk(
@@ -637,10 +647,10 @@ class Range(nn.Module):
         self.heading = nn.Buffer(torch.zeros(size))  # an angle's mean direction
         self.middle = nn.Buffer(torch.zeros(size))  # of the turn in which it was recorded
 
-    def fit(self, x: Tensor) -> None:
+    def fit(self, x: Tensor, repeats: int = 1) -> None:
         """An angle stays within one turn, in radians or degrees, and jumps from end to end."""
         jump = x.diff(dim=0, prepend=x[:1]).abs()
-        low, high = robust_range(x)
+        low, high = robust_range(x, repeats)
         for turn in 2 * math.pi, 360.0:
             for middle in 0.0, turn / 2:
                 within = torch.maximum(high - middle, middle - low) < 0.501 * turn
@@ -650,7 +660,7 @@ class Range(nn.Module):
                 self.heading[angle] = heading * turn / (2 * math.pi)
                 self.period[angle] = turn
                 self.middle[angle] = middle
-        self.low[:], self.high[:] = robust_range(self.unwrap(x))
+        self.low[:], self.high[:] = robust_range(self.unwrap(x), repeats)
 
     def unwrap(self, x: Tensor) -> Tensor:
         """Move each angle's jump to the side opposite its heading."""
@@ -716,15 +726,13 @@ class Workspace(nn.Module):
 
 # ---- The policy --------------------------------------------------------------------------------
 
-Part = Callable[
-    ..., Any
-]  # makes an encoder from (config, dim, state), a head from (config, action)
+# An encoder is made from (config, dim, state), and a head from (config, action).
+Part = Callable[..., Any]
 
 
 class BridgePolicy(nn.Module):
     """An encoder and an action head, and the way between the data's units and theirs."""
 
-    FORMAT = 2
     parts: tuple[Part, Part] = Aligner, Bridge  # the encoder and head, unless others are passed
 
     def __init__(
@@ -763,7 +771,7 @@ class BridgePolicy(nn.Module):
         """An untrained policy whose sizes and scaling suit the data."""
         require(data.actions.shape[1] == config.horizon, "the data were chunked to another horizon")
         config.check_sampling(config.sampling_steps)
-        if config.prediction != replace(config, predict=None).prediction == "noise":
+        if config.predict == "x0" and config.weighting in FOR_NOISE:
             problem = f"with x0, the {config.weighting} weights train little but t = 1"
             warnings.warn(f"{problem}: leave predict unset to predict the noise", stacklevel=2)
         sizes = data.points.shape[2], data.state.shape[1], data.actions.shape[2]
@@ -794,12 +802,15 @@ class BridgePolicy(nn.Module):
         self.scale_state.fit(low, high)
 
     def fit_actions(self, state: Tensor, actions: Tensor) -> None:
-        self.action_range.fit(actions.transpose(0, 1).flatten(0, 1))  # each offset in time order
+        horizon = actions.shape[1]
+        self.action_range.fit(actions.transpose(0, 1).flatten(0, 1), horizon)  # in time order
         self.follows[:] = followed(state, actions[:, 0], self.action_range)
-        offsets = self.offsets(state, actions)
-        self.scale_action.fit(*robust_range(offsets.flatten(0, 1), repeats=actions.shape[1]))
-        lead = spread(offsets[:, :2, self.follows.any(0)])  # of the first action, and the second
-        stale = lead[0] <= 0.2 * lead[-1]
+        absolute = self.follows.any(0)
+        low, high = robust_range(self.offsets(state, actions).flatten(0, 1), horizon)
+        farthest = torch.maximum(-low, high)  # a robot that overshoots must be able to come back
+        self.scale_action.fit(low.where(~absolute, -farthest), high.where(~absolute, farthest))
+        lead = self.target(state, actions)[:, :2, absolute].abs().mean(0)  # of two actions
+        stale = lead[0] <= lead[-1] / 5  # the first should lead half as far as the second
         fix = "an action says where to go next, so record action[t] = state[t + 1]"
         require(2 * stale.sum() <= len(stale), f"each action repeats its frame's state: {fix}")
 
@@ -868,9 +879,10 @@ class BridgePolicy(nn.Module):
             states = states[None]
         elif not self.workspace(clouds).all():  # each cloud keeps a number of points of its own
             return np.stack(
-                [self.act(c.cpu(), s.cpu(), calls, seed) for c, s in zip(clouds, states)]
+                [self.act(*one, calls, seed) for one in zip(clouds.cpu(), states.cpu())]
             )
-        tiny = (width(clouds) > 0) & (width(clouds) < self.cloud_size / 200)
+        size = width(clouds)
+        tiny = (size > 0) & (size < self.cloud_size / 200)
         require(not tiny.any(), "the cloud is hundreds of times too small: check its units")
         rng = None if seed is None else torch.Generator().manual_seed(int(seed))
         actions = self(clouds, states, calls, rng).cpu().numpy()
@@ -891,7 +903,7 @@ class BridgePolicy(nn.Module):
         if self.layout and states.shape[-1:] == (self.layout[0],):
             states = states[..., self.layout[1]]
         require(points is not None or not dim, "this policy was trained with points: give some")
-        clouds = floats(points) if dim and points is not None else states[..., :0, None][..., :0]
+        clouds = floats(points) if dim else torch.zeros(*states.shape[:-1], 0, 0)
         if dim == 3 and clouds.ndim > 1 and clouds.shape[-1] in (4, 6) and clouds.shape[-2] != 3:
             clouds = clouds[..., :3]  # without colour
         fits = clouds.ndim in (2, 3) and clouds.shape[-1] == dim
@@ -921,7 +933,7 @@ class BridgePolicy(nn.Module):
         about = {name: getattr(self, name) for name in ("sizes", *FACTS)}
         about["config"] = asdict(self.config)
         saved = json.loads(json.dumps(about, default=plain))
-        saved |= {"format": self.FORMAT, "kind": self.kind, "weights": self.state_dict()}
+        saved |= {"format": FORMAT, "kind": self.kind, "weights": self.state_dict()}
         write_atomically(path, lambda file: torch.save(saved, file))
 
     @property
@@ -936,23 +948,14 @@ class BridgePolicy(nn.Module):
         dim, state, action = saved["sizes"]
         policy = cls(Config(**settings), dim, state, action, encoder, head)
         fix = "pass its head and encoder to load"
-        require(
-            saved["kind"] == policy.kind, f"{path} holds {saved['kind']}, not {policy.kind}: {fix}"
-        )
-        weights = saved["weights"]
-        policy.load_state_dict(
-            upgrade_weights(weights, policy) if saved["format"] == 1 else weights
-        )
+        kind, weights = saved["kind"], saved["weights"]
+        require(kind == policy.kind, f"{path} holds {kind}, not {policy.kind}: {fix}")
+        if saved["format"] == 1:
+            weights = upgrade_weights(weights, policy)
+        policy.load_state_dict(weights)
         for name in FACTS:
             setattr(policy, name, saved[name])
         return policy
-
-
-def width(clouds: Tensor) -> Tensor:
-    """The diagonal of the box around a cloud, or around each of a batch."""
-    if not clouds.numel():
-        return torch.zeros(())
-    return (clouds.amax(-2) - clouds.amin(-2)).norm(dim=-1)
 
 
 # ---- Training ----------------------------------------------------------------------------------
@@ -980,6 +983,9 @@ def train(
     config = policy.config
     optimiser = optimiser or make_optimiser(policy)
     data = Batch(*(x.to(policy.follows.device) for x in data))
+    ahead = policy.target(data.state, data.actions)[:, -1] * policy.scale_action.reach
+    move = policy.follows @ ahead.abs().mean(0) / config.horizon  # of each state column, in a step
+    slip = 0 if config.hand else config.slip * move  # teaches the way back to an absolute target
     for step in range(done, config.steps):
         if not policy.training:
             policy.train()
@@ -987,7 +993,9 @@ def train(
         points = data.points[frames]
         if points.numel():
             points = policy.workspace.draw(points, config.points, config.strays)
-        points, state, actions = augment(Batch(points, data.state[frames], data.actions[frames]))
+        state = data.state[frames]
+        state[::2] += slip * torch.randn_like(state[::2])  # in every second frame
+        points, state, actions = augment(Batch(points, state, data.actions[frames]))
         loss = policy.loss(policy.observe(points, state), policy.target(state, actions))
         rate = min((step + 1) / WARM_UP, (1 + math.cos(math.pi * step / config.steps)) / 2)
         for group in optimiser.param_groups:
@@ -1000,6 +1008,7 @@ def train(
 
 # ---- Files -------------------------------------------------------------------------------------
 
+FORMAT = 2
 FACTS = "notes", "cloud_size", "layout", "trained"  # saved beside the weights
 
 
@@ -1030,7 +1039,7 @@ def read_saved(path: str | Path) -> dict[str, Any]:
             version = saved["format"]
         except Exception as error:  # a damaged file fails in many ways
             raise ValueError(f"{path} is not a saved policy, or is cut off") from error
-    require(version in (1, 2), f"{path} has format {version}: upgrade bridgepolicy")
+    require(version in (1, FORMAT), f"{path} has format {version}: upgrade bridgepolicy")
     return upgrade(saved) if version == 1 else saved
 
 
@@ -1038,7 +1047,7 @@ def upgrade(saved: dict[str, Any]) -> dict[str, Any]:
     """Format 1's description of a policy, in today's terms."""
     head = saved["kind"].removesuffix("OnDP3").removesuffix("Policy")
     encoder = "DP3Encoder" if saved["kind"].endswith("OnDP3") else "Aligner"
-    config = saved["config"] | {"layer_norm": False, "strays": 0.0}
+    config = saved["config"] | {"layer_norm": False, "strays": 0.0, "slip": 0.0}
     if head == "Flow":  # it took one step, whatever its setting
         config["sampling_steps"] = 1
     facts = {"cloud_size": 0.0, "layout": None, "trained": True}
@@ -1048,16 +1057,9 @@ def upgrade(saved: dict[str, Any]) -> dict[str, Any]:
 def upgrade_weights(old: dict[str, Tensor], policy: BridgePolicy) -> dict[str, Tensor]:
     """Today's networks contain format 1's: new inputs and taps get zeros, old factors fold in."""
     new = policy.state_dict()
-    moves = {
-        "to_x_T": "head.to_x_T",
-        "log_std": "head.log_std",
-        "unet.steer.0": "head.unet.context",
-    }
     for name, value in old.items():
-        for before, after in moves.items():
-            name = name.replace(before, after)
-        if name in new:
-            new[name] = value
+        name = name.replace("steer.0", "context")
+        new |= {place: value for place in (name, f"head.{name}") if place in new}
     layers = {"first": "down1.conv", "down1": "down2.conv", "down2": "bottom.conv"}
     layers |= {"up2": "up2.conv", "up1": "up1.conv", "last": "out"}
     for before, after in layers.items():  # a Linear layer is a convolution's centre tap

@@ -262,7 +262,7 @@ def solve(rate: Rate, y: float, times: Tensor) -> Tensor:
 
 
 def moments(
-    schedule: Schedule, drift: Field, start: Sequence[float], times: Tensor
+    schedule: Schedule, drift: Rate, start: Sequence[float], times: Tensor
 ) -> list[Tensor]:
     """The mean and variance of dx = drift dt + g dW through `times`, rising or falling."""
     way = (times[-1] - times[0]).sign()
@@ -278,7 +278,7 @@ def against_odes(schedule: Schedule) -> Iterator[Pair]:
     shares = np.unique(np.r_[np.linspace(0, 0.9, 300), 1 - np.geomspace(0.1, 1e-7, 700)[1:]])
     t = halve(schedule.T * torch.tensor(shares))  # closer and closer towards T, as the pull grows
     x_0, x_T = torch.tensor(X_0, dtype=t.dtype), torch.tensor(X_T, dtype=t.dtype)
-    drift = forward_drift(schedule, x_T)
+    drift: Rate = forward_drift(schedule, x_T)
 
     def riccati(w: Tensor, t: Any) -> Tensor:  # Eq. 1's cost to go is (x - x_T)^2 / 2w
         return -2 * schedule.theta(t) * w - schedule.g2(t)

@@ -73,8 +73,6 @@ class Augment:
         if absolute:
             steps = data.state[:, columns[0] : columns[0] + dim].diff(dim=0).abs().amax(1)
             stride = min(float(steps.quantile(0.9)), LONGEST * radius)
-            low[:2] -= 2 * self.recovery * stride
-            high[:2] += 2 * self.recovery * stride
         else:
             largest = float(torch.maximum(-low, high)[:dim].max())
             stride = self.displacement * largest

@@ -19,7 +19,7 @@ SHORTEST_WAIT = 4  # frames
 
 
 def mend_glitches(x: Array, name: str, remarks: list[str]) -> tuple[Array, Array]:
-    """x with each wild value replaced by the sound one before it, and the same with angles unwrapped."""
+    """x with each wild value replaced by the sound one before it; and so with angles unwrapped."""
     recorded = Range(x.shape[1])
     recorded.fit(floats(x))
     unwrapped = recorded.unwrap(floats(x))
@@ -33,7 +33,7 @@ def mend_glitches(x: Array, name: str, remarks: list[str]) -> tuple[Array, Array
 
 
 def survey(clouds: Array, remarks: list[str]) -> tuple[Array, Workspace]:
-    """Each cloud's centre, and the box of them all. Training leaves out the points reported here."""
+    """Each cloud's centre, and the box of them all. Training leaves out the points named here."""
     points, workspace = floats(clouds), Workspace(clouds.shape[2])
     some = points[:: 1 + points.numel() // 10**6]
     workspace.fit(some[measured(some)])
@@ -72,7 +72,7 @@ def parked(state: Array, within: Array) -> Array:
 
 
 def rests(signals: Array, tolerance: Array) -> Iterator[range]:
-    """An episode as runs of frames within which nothing moves. The last is left out: it may be meant."""
+    """An episode as runs of frames in which nothing moves, but for the last, which is meant."""
     first = 0
     for frame, values in enumerate(signals):
         if (np.abs(values - signals[first]) > tolerance).any():

@@ -93,7 +93,7 @@ class Sensor:
 
     @lru_cache(4)  # noqa: B019 (a few sensors may outlive their use)
     def limits(self, shape: tuple[int, int]) -> tuple[Array, Array]:
-        """For each pixel, the depths between which it is inside the box and before the background."""
+        """For each pixel, the depths at which it is inside the box and before the background."""
         centre = np.asarray(self.intrinsics)[1::-1, 2]
         centred = (np.abs(centre - np.divide(shape, 2)) < np.divide(shape, 10) + 1).all()
         fits = centred if self.size is None else tuple(self.size) == shape
@@ -161,4 +161,6 @@ class Sensor:
         """The sensor that `describe` described. One from format 1 has no filter or balance."""
         names = [field.name for field in fields(cls) if field.name in described]
         values: dict[str, Any] = {name: np.array(described[name])[()] for name in names}
-        return cls(**{"noisy": False, "balance": 0} | values)
+        values.setdefault("noisy", False)
+        values.setdefault("balance", 0)
+        return cls(**values)

@@ -79,7 +79,7 @@ def evaluate(
             ours.append(episode)
             if gif and episode.start == starts[0] and hasattr(episode.env, "picture"):
                 films.append(alongside.submit(film, gif, make_env(), episode, policy))
-        result = {"episodes": trial.episodes} | tally(ours, at_end)
+        result: dict[str, Any] = {"episodes": trial.episodes} | tally(ours, at_end)
         result["interval"] = np.round(wilson(result["successes"], trial.episodes), 4).tolist()
         result["refused"] = sum(episode.refused for episode in ours)
         if hasattr(envs[0], "expert"):

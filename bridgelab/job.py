@@ -96,7 +96,7 @@ class Job:
     def implied(self) -> dict[str, Any]:
         """Defaults that follow from other flags: with --load, the saved policy's settings."""
         if not (file := flat(self).get("load")):
-            return {}
+            return {"sampling_steps": 1} if self.method == "flow" else {}  # as FlowPolicy takes
         policy = load_policy(file)
         saved = policy.notes.get("settings", {}) | asdict(policy.config)
         saved["method"] = type(policy.head).__name__.lower()

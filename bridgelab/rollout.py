@@ -70,7 +70,7 @@ def split_of(start: int) -> str:
 def rollouts(
     envs: Sequence[Environment], starts: Iterable[int], actor: Actor, tail: int | None = 0
 ) -> Iterator[Episode]:
-    """Play an episode from each start, one in each environment at a time. Yields them as they end."""
+    """Play an episode from each start, one at a time in each environment. Yields as they end."""
     waiting, idle = iter(starts), list(envs)
     playing: list[Episode] = []
     while True:

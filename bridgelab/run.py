@@ -46,7 +46,7 @@ SOURCE = "".join(file.read_text("utf-8") for file in shared_sources())  # as it 
 
 
 @cache
-def script_source(settings: type[Job]) -> str:
+def script_source(settings: Any) -> str:
     with suppress(TypeError, OSError):  # settings defined in a notebook have no file
         return Path(inspect.getfile(settings)).read_text("utf-8")
     return ""
@@ -54,7 +54,8 @@ def script_source(settings: type[Job]) -> str:
 
 def code_hash(job: Job) -> str:
     """A fingerprint of the sources that decide this job's result: core, lab and its own script."""
-    return hashlib.sha256((SOURCE + script_source(type(job))).encode()).hexdigest()[:12]
+    kind: Any = type(job)
+    return hashlib.sha256((SOURCE + script_source(kind)).encode()).hexdigest()[:12]
 
 
 def versions() -> dict[str, str]:

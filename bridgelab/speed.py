@@ -1,24 +1,35 @@
 """Speed that would cost the core's reader: the same numbers, computed another way."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bridgepolicy import Bridge, BridgePolicy, Marginal, Schedule, Time, UNet
+from bridgepolicy import Array, Bridge, BridgePolicy, Marginal, Schedule, Time, UNet
+
+
+@cache
+def neighbours(length: int, kernel: int) -> Array:
+    """(length kernel, length): picks out each position's window, with zeros past the ends."""
+    shifts = [np.eye(length, k=k - kernel // 2, dtype=np.float32) for k in range(kernel)]
+    return np.stack(shifts, 1).reshape(-1, length)
 
 
 class ProductConv1d(nn.Conv1d):
-    """A convolution as one matrix product. Over a few positions, Conv1d's set-up costs most."""
+    """A convolution as matrix products. Over a few positions, Conv1d's set-up costs most."""
 
     def forward(self, h: Tensor) -> Tensor:
         (kernel,) = self.kernel_size
+        batch, _, length = h.shape
         windows = h.mT  # (B, L, C)
         if kernel > 1:
-            padded = F.pad(windows, (0, 0, kernel // 2, kernel // 2))
-            windows = torch.cat([padded[:, i : i + h.shape[2]] for i in range(kernel)], 2)
-        return F.linear(windows, self.weight.mT.flatten(1), self.bias).mT
+            windows = (
+                torch.from_numpy(neighbours(length, kernel)).to(h).expand(batch, -1, -1) @ windows
+            )
+        out = F.linear(windows.reshape(batch * length, -1), self.weight.mT.flatten(1), self.bias)
+        return out.view(batch, length, -1).mT
 
 
 class Table(Schedule):

@@ -1,4 +1,4 @@
-"""The arrays in an .npz or a zarr store, listed without reading them and read without unpickling."""
+"""The arrays in an .npz or a zarr store, listed unread, and read without unpickling."""
 
 import json
 import math
@@ -15,8 +15,13 @@ from bridgelab.cloud import Array
 from bridgepolicy import require
 
 BLOCK = 2**22  # numbers read at a time
-CODECS = """adler32 astype bitround blosc bytes bz2 crc32 crc32c delta fixedscaleoffset fletcher32
-gzip lz4 lzma packbits quantize sharding_indexed shuffle transpose zlib zstd""".split()  # run no code
+CODECS = (  # those that run no code
+    "adler32 astype bitround blosc bytes bz2 crc32 crc32c delta fixedscaleoffset fletcher32 gzip "
+    "lz4 lzma packbits quantize sharding_indexed shuffle transpose zlib zstd"
+).split()
+CODEC_KEYS = "compressor", "compressors", "filters", "codecs", "storage_transformers"
+HEADERS = ".zarray", "zarr.json"
+GROUPS = ".zgroup", "zarr.json"
 
 
 class Stored:
@@ -89,11 +94,6 @@ class Zarr(Stored):
         if array.nchunks_initialized == array.nchunks:
             return None
         return np.flatnonzero((numbers == (array.fill_value or 0)).reshape(len(numbers), -1).all(1))
-
-
-CODEC_KEYS = "compressor", "compressors", "filters", "codecs", "storage_transformers"
-HEADERS = ".zarray", "zarr.json"
-GROUPS = ".zgroup", "zarr.json"
 
 
 def zarr_arrays(

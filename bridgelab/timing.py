@@ -8,20 +8,20 @@ import tempfile
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
 from bridgelab import demos
-from bridgelab.camera import Camera
-from bridgelab.rollout import collect, look
-from bridgelab.run import MetaWorldRun
-from bridgepolicy import Batch, BridgePolicy, chunk, train
+from bridgelab.augment import Augment
+from bridgelab.cleaning import clean
+from bridgelab.cloud import Sensor
+from bridgelab.export import export
+from bridgelab.speed import hasten
+from bridgepolicy import Batch, BridgePolicy, Config, chunk, train
 
-RUN = MetaWorldRun(task="door-open")  # its swinging door makes the camera work hard
+CLOUD = 128
 Work = Callable[[], object]
 
 
@@ -31,56 +31,57 @@ def made_up(frames: int, points: int) -> demos.Demos:
     return demos.Demos(cloud, state, action, np.array([frames]))
 
 
-def untrained(size: int) -> tuple[BridgePolicy, Batch]:
-    data = chunk(*made_up(600, size * RUN.cloud), RUN.config.horizon)
-    return BridgePolicy.for_data(data, replace(RUN.config, points=size * RUN.config.points)), data
+def started(size: int) -> tuple[BridgePolicy, Batch]:
+    """A policy of MetaWorld's sizes, after one step of training."""
+    config = Config(hand=(0, 3, 6), points=size * Config.points)
+    data = chunk(*made_up(600, size * CLOUD), config.horizon)
+    policy = BridgePolicy.for_data(data, config)
+    next(train(policy, data))
+    return policy, data
 
 
 def acting(batch: int, steps: int, size: int, _: Path) -> Work:
-    policy, data = untrained(size)
-    return partial(
-        policy.act,
-        data.points[:batch].squeeze(0).numpy(),
-        data.state[:batch].squeeze(0).numpy(),
-        steps,
-    )
+    policy, data = started(size)
+    points, state = (x[:batch].squeeze(0).numpy() for x in data[:2])
+    return partial(policy.act, points, state, steps)
+
+
+def exported(size: int, folder: Path) -> Work:
+    import onnxruntime  # an extra
+
+    policy, data = started(size)
+    if not (file := folder / "policy.onnx").exists():
+        export(policy, file, calls=10)
+    inputs = {"points": data.points[0].numpy(), "state": data.state[0].numpy()}
+    return partial(onnxruntime.InferenceSession(file).run, None, inputs)
 
 
 def training(size: int, _: Path) -> Work:
-    policy, data = untrained(size)
-    return train(policy, data, RUN.augment.prepare(policy, data)).__next__
+    policy, data = started(size)
+    hasten(policy)
+    return train(policy, data, Augment(displacement=0.01).prepare(policy, data)).__next__
 
 
-def looking(size: int, _: Path) -> Work:
-    """Each call replays the next frame of an episode, so that things move."""
-    task = RUN.simulator()
-    view = task.camera
-    task.camera = Camera(
-        view.model, view.data, view.pose, view.fovy, view.robot, round(view.size * size**0.5)
-    )
-    recorded, sensor = collect(task, 2, 0, RUN.cloud, "ours")
-    frames = cycle(enumerate(recorded.action[: recorded.episode_ends[0]]))
-
-    def frame() -> None:
-        index, action = next(frames)
-        if index == 0:
-            task.reset(0)
-        task.step(action)
-        look(task, sensor, "ours")
-
-    return frame
+def sensing(size: int, _: Path) -> Work:
+    """A noisy table, half of it in the box, so that very many pixels are candidates."""
+    rows, columns = round(720 * size**0.5), round(1280 * size**0.5)
+    intrinsics = np.array([[rows, 0, columns / 2], [0, rows, rows / 2], [0, 0, 1]])
+    depth = np.random.default_rng(0).normal(800, 2, (rows, columns)).astype(np.uint16)
+    box = np.array([[-0.4, -0.4, 0], [0.4, 0.4, 1]])
+    return partial(Sensor(intrinsics, np.eye(4), box=box, count=1024).points, depth)
 
 
 def writing(size: int, folder: Path) -> None:
-    demos.write(folder / f"{size}.npz", made_up(size * 15000, 2048))
+    demos.write(folder / f"{size}.npz", made_up(size * 1500, 2048))
 
 
 def loading(size: int, folder: Path) -> Work:
-    return partial(demos.read, folder / f"{size}.npz")
+    return lambda: clean(demos.read(folder / f"{size}.npz")[0])
 
 
 def measure(case: Callable[[int, Path], Work], size: int, folder: Path) -> str:
     timer = timeit.Timer(case(size, folder))
+    timer.timeit(1)  # a first call fills caches
     calls = timer.autorange()[0]
     seconds = statistics.median(timer.repeat(3, calls)) / calls
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
@@ -94,9 +95,10 @@ def main() -> None:
         "`act`, 10 steps, 128 points": partial(acting, 1, 10),
         "`act`, 1 step, 128 points": partial(acting, 1, 1),
         "`act` on a batch of 256, 128 points": partial(acting, 256, 10),
+        "the ONNX file, 10 steps, 128 points": exported,
         "a training step, 64 points": training,
-        "a simulator step and its observation, 16,384 pixels": looking,
-        "loading an `.npz` of 2,048 points, 15,000 frames": loading,
+        "`Sensor.points`, 720p to 1,024 points": sensing,
+        "reading and cleaning 1,500 frames of 2,048 points": loading,
     }
     print("| what, at its usual size | usual | ten times that |\n| --- | --- | --- |")
     spawn = multiprocessing.get_context("spawn")  # a fresh process for each, for its own peak

@@ -53,7 +53,7 @@ class Settings(Job):
 
 
 def load(job: Settings) -> tuple[Demos, Layout]:
-    """Read and clean the file, and say what was found. Also returns which state columns are kept."""
+    """Read and clean the file, and say what was found. Also returns the state columns kept."""
     demos, remarks = read(job.file, {role: getattr(job, f"{role}_key") for role in NAMES})
     size = demos.state.shape[1]
     columns = job.state_columns or range(size)

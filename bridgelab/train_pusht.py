@@ -36,6 +36,8 @@ class Settings(Job):
         point_width=1,
         batch=256,
         steps=14000,
+        lr=3e-3,
+        slip=0,  # the state has more than the agent in it, and all would have to move
         sampling_steps=3,
     )
 
@@ -44,7 +46,7 @@ class Settings(Job):
         return "pusht"
 
     def implied(self) -> dict[str, Any]:
-        cloud = {"hand": (0,), "queries": 8, "point_width": 32}
+        cloud = {"hand": (0,), "queries": 8, "point_width": 32, "steps": 7000}
         return (cloud if self.perception == "cloud" else {}) | super().implied()
 
 

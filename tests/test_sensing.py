@@ -113,7 +113,8 @@ def test_every_object_is_seen_as_mj_ray_sees_it_and_the_table_is_not(name):
 
 
 def test_a_model_with_no_material_has_a_picture():
-    bodies = '<geom size=".3" pos="0 0 2" rgba="1 0 0 1"/><body name="arm"><geom size=".1" pos="1 0 2"/></body>'
+    bodies = '<geom size=".3" pos="0 0 2" rgba="1 0 0 1"/>'
+    bodies += '<body name="arm"><geom size=".1" pos="1 0 2"/></body>'
     model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")
     mujoco.mj_forward(model, data := mujoco.MjData(model))
     red, green, _ = rays.Camera(model, data, np.eye(4), 60, "arm", 32).picture()[16, 16]

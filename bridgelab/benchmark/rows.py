@@ -46,7 +46,7 @@ def read(folder: Path) -> dict[str, Row]:
 
 
 def publish(file: Path, cells: list[Cell]) -> None:
-    """Replace a study's published rows. They carry their labels, so no later setting orphans them."""
+    """Replace a study's published rows. They carry their labels, so no new setting orphans them."""
     lacking = sum("successes" not in cell.row for cell in cells)
     require(not lacking, f"{lacking} runs have no result yet, so nothing was published")
     lines = [line({"variant": cell.variant} | cell.row) + b"\n" for cell in cells]

@@ -17,19 +17,15 @@ HARDER = [task for task in TIER if TIER[task] != "easy"]
 LAB = "pick-place", "push", "assembly", "door-open", "hand-insert", "sweep"
 HEADS = [f"--method {method}" for method in ("diffusion", "flow", "regression")]
 PERCEPTIONS = ["--perception dp3-cloud", "--perception dp3-cloud --displacement 0"]
-STEPS = "--also-steps 1 2 3 10"
+STEPS = "--sampling-steps 3 --also-steps 1 2 10"
+ON_PUSHT = [STEPS, *(f"{head} {STEPS}" for head in HEADS[:2]), HEADS[2], "--perception cloud"]
 STUDIES = {
-    "tasks": Study("train_metaworld", SETS["all"], [""], [3, 4, 5]),
-    "lab": Study("train_metaworld", LAB, ["--rig lab", "--rig lab --demos 10"], [3]),
-    "loss": Study("train_metaworld", HARDER, ["", "--weighting elbo"], [3]),
-    "baselines": Study("train_metaworld", HARDER, ["", *HEADS], [3]),
-    "ablations": Study("train_metaworld", ["pick-place", "hand-insert"], ["", *PERCEPTIONS], [3]),
-    "adroit": Study("bridgelab.train_adroit", ["door", "hammer", "pen"], [""], [3, 4, 5]),
-    "pusht": Study("bridgelab.train_pusht", ["pusht"], [""], [3, 4, 5]),
-    "pusht-heads": Study(
-        "bridgelab.train_pusht",
-        ["pusht"],
-        [f"{head} {STEPS}".strip() for head in ["", *HEADS]],
-        [3],
-    ),
+    "tasks": Study("train_metaworld", SETS["all"], [""], [0, 1, 2]),
+    "lab": Study("train_metaworld", LAB, ["--rig lab", "--rig lab --demos 10"], [0]),
+    "loss": Study("train_metaworld", HARDER, ["", "--weighting elbo"], [0]),
+    "baselines": Study("train_metaworld", HARDER, ["", *HEADS], [0]),
+    "ablations": Study("train_metaworld", ["pick-place", "hand-insert"], ["", *PERCEPTIONS], [0]),
+    "adroit": Study("bridgelab.train_adroit", ["door", "hammer", "pen"], [""], [0, 1, 2]),
+    "pusht": Study("bridgelab.train_pusht", ["pusht"], [STEPS], [0, 1, 2]),
+    "pusht-heads": Study("bridgelab.train_pusht", ["pusht"], ON_PUSHT, [0]),
 }

@@ -116,7 +116,7 @@ class Camera:
         return mask.ravel()
 
     def with_markers(self, distance: Array, hit: Array, sites: Array) -> tuple[Array, Array]:
-        """Rays pass through sites, so their spheres are drawn in here. They count after the geoms."""
+        """Rays pass through sites, so their spheres are drawn here, numbered after the geoms."""
         distance, hit = distance.copy(), hit.copy()
         for site in sites:
             centre = self.data.site_xpos[site] - self.origin

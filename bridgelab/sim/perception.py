@@ -44,7 +44,7 @@ class Masked:
 
     @classmethod
     def calibrate(cls, task: Task, count: int) -> Sensor:
-        """The sensor, with an image of the empty table. A few starts show what is not part of it."""
+        """The sensor, with an image of the empty table. A few starts show what is no part of it."""
         camera, placements = task.camera, []
         for start in range(3):
             task.reset(start)
