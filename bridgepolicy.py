@@ -492,7 +492,7 @@ class Config:
     tau: float = 0.1  # Eq. 9: CLIP's temperature
     hand: tuple[int, ...] = ()  # the state columns of the hand's x, then of any fingertips' x
     points: int = 64  # points drawn from each cloud for a training step
-    point_width: int = 32  # size d of the keys and queries
+    point_width: int = 64  # size d of the keys and queries
     queries: int = 16  # queries Q that the state makes
     features: int = 256  # size F of the fused observation, before it becomes x_T
     widths: tuple[int, int, int] = (32, 64, 128)  # channels at the U-Net's three levels
@@ -501,7 +501,7 @@ class Config:
     lr: float = 3e-3  # AdamW's peak learning rate
     weight_decay: float = 0.1  # AdamW's weight decay
     layer_norm: bool = True  # Eq. 7: end the points' MLP with LayerNorm, or else with a ReLU
-    strays: float = 0.1  # the largest share of a training cloud that is thrown about at random
+    strays: float = 0.05  # the largest share of a training cloud that is thrown about at random
     slip: float = 3.5  # with absolute targets and no hand: noise on the state, in mean moves
 
     def __post_init__(self) -> None:

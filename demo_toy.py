@@ -261,9 +261,7 @@ def solve(rate: Rate, y: float, times: Tensor) -> Tensor:
     return torch.tensor(ys, dtype=torch.float64)
 
 
-def moments(
-    schedule: Schedule, drift: Rate, start: Sequence[float], times: Tensor
-) -> list[Tensor]:
+def moments(schedule: Schedule, drift: Rate, start: Sequence[float], times: Tensor) -> list[Tensor]:
     """The mean and variance of dx = drift dt + g dW through `times`, rising or falling."""
     way = (times[-1] - times[0]).sign()
 

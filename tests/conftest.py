@@ -35,13 +35,11 @@ MISPRINTS = {  # for each function, a right line of the core and what the paper 
     ),
     "reverse_drift": ("forward(x, t) - schedule.g2(t)", "forward(x, t) + schedule.g2(t)"),
     "step": (
-        "c_0 = torch.exp(-u_t) * between / whole",
-        "c_0 = torch.exp(-u_t) * between / whole * (1 + 1 / self.gamma / self.sigma2(0, self.T))",
+        "c_0 = torch.exp(-self.theta_bar(t)) * between / whole",
+        "c_0 = torch.exp(-self.theta_bar(t)) * between / whole"
+        " * (1 + 1 / self.gamma / self.sigma2(0, self.T))",
     ),
-    "clip_loss": (
-        "F.normalize(actions.flatten(1)), F.normalize(x_T.flatten(1))",
-        "actions.flatten(1), x_T.flatten(1)",
-    ),
+    "clip_loss": ("F.normalize(x_T.flatten(1))", "x_T.flatten(1)"),
 }
 
 

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 import torch
-from conftest import TINY
+from conftest import TINY, refusal
 
-from bridgelab import benchmark, report
+from bridgelab import benchmark, run
 from bridgelab.baselines import policy_class
-from bridgelab.run import MetaWorldRun
-from bridgelab.train_adroit import AdroitRun
+from bridgelab.benchmark import report
+from bridgelab.benchmark.rows import Cell
 from bridgepolicy import Config, chunk, train
 
 
@@ -31,27 +31,28 @@ def test_baselines_learn_and_reload(method, perception, tmp_path):
     list(train(policy, data))
     policy.save(tmp_path / "policy.pt")
     actions = kind.load(tmp_path / "policy.pt").act(data.points.numpy(), hand.numpy())
+    assert all(parameter.grad is not None for parameter in policy.parameters())
     assert abs(actions - data.actions.numpy()).mean() < 0.3 * data.actions.abs().mean()
-    with pytest.raises(ValueError, match="not a BridgePolicy"):
+    with pytest.raises(ValueError, match="not Bridge on Aligner"):
         policy_class("bridge").load(tmp_path / "policy.pt")
 
 
-def test_the_sweep_resumes_merges_and_shows_failures(tmp_path, capsys):
-    out, work = tmp_path / "results", tmp_path / "work"
+def test_the_sweep_resumes_merges_and_shows_failures(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    out = tmp_path / "runs/benchmark"
 
     def sweep(*flags):
-        common = (
-            f"--tasks reach --seeds 0 --demos 2 --episodes 1 --workers 2 --out {out} --work {work}"
-        )
+        common = "--tasks reach --seeds 0 --demos 2 --episodes 1 --workers 1"
         benchmark.main([*common.split(), *TINY, *flags])
         return capsys.readouterr().out
 
     def rows():
-        return sum(len(file.read_text().split()) for file in out.glob("*.jsonl"))
+        return sum(len(file.read_text().split()) for file in out.glob("[ro]*.jsonl"))
 
     both = "--methods", "bridge", "regression"
     table = sweep(*both)
-    assert rows() == 2 and len(list(work.glob("*.npz"))) == 1 and (out / "custom.png").exists()
+    assert rows() == 2 and (out / "custom.png").exists() and not (tmp_path / "results").exists()
+    (out / "stranger.jsonl").write_bytes(b'{"settings":1}\n[2]\n\xff')
     first, second = (out / "rows.jsonl").read_text().split()
     (out / "rows.jsonl").write_text(second[:50])  # killed while writing
     (out / "other machine.jsonl").write_text(first)
@@ -59,26 +60,55 @@ def test_the_sweep_resumes_merges_and_shows_failures(tmp_path, capsys):
     assert sweep(*both) == table and rows() == 3
     assert sweep(*both) == table and rows() == 3
     assert "not run" in sweep(*both, "--lr", "1e-4", "--report-only")
+    assert sweep(*both, "--publish") == table
+    with monkeypatch.context() as edited:
+        edited.setattr(run, "SOURCE", run.SOURCE + "# a student's change")
+        assert sweep(*both, "--report-only").count("not run") >= 2
+        with pytest.raises(SystemExit, match="nothing was published"):
+            sweep(*both, "--report-only", "--publish")
+        capsys.readouterr()
+        benchmark.main(["--published"])
+        label, tables = capsys.readouterr().out.split("\n\n", 1)
+        assert "version 0." in label and tables == table
     with pytest.raises(SystemExit, match="failed: reach.*diverged"):
         sweep("--lr", "1e30")
     assert "| failed |" in capsys.readouterr().out
     assert "error" in json.loads((out / "rows.jsonl").read_text().splitlines()[-1])
 
 
-def test_the_two_hammers_do_not_share_demonstrations(tmp_path):
-    runs = MetaWorldRun(task="hammer"), AdroitRun(task="hammer", expert=tmp_path)
-    assert len({benchmark.demo_file(run) for run in runs}) == 2
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [
+        ("--seed 1", "--seeds"),
+        ("--load=policy.pt", "trains its own"),
+        ("--tasks reach --seeds 0 0 0", "twice"),
+        ("--tasks reach Reach-v2", "twice"),
+        ("--study baselines --method flow", "sets --method itself"),
+        ("--stesp 3", "--stesp"),
+        ("--published --seeds 0", "whole study"),
+    ],
+)
+def test_the_sweep_refuses_what_it_would_not_honour(flags, says, tmp_path):
+    assert says in refusal(benchmark.main, *flags.split(), "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_interval_grows_with_the_spread_between_seeds():
+    def interval(*counts):
+        rows = [{"successes": count, "episodes": 1000} for count in counts]
+        return report.score([Cell("", "push", *pair) for pair in enumerate(rows)], interval=True)
+
+    assert interval(500, 500, 500) == "50 (48.2-51.8)"
+    assert interval(400, 500, 600) == "50 (25.2-74.8)"  # t is 4.303 for three seeds
 
 
 def test_tables_average_and_never_hide_a_gap():
     def cell(task, successes):
-        return report.Cell(
-            "", task, 0, {"successes": successes, "expert_successes": 10, "episodes": 10}
-        )
+        return Cell("", task, 0, {"successes": successes, "expert_successes": 10, "episodes": 10})
 
     assert "| all 2 | 70.0 (48.1-85.5) | 70.0 | 100.0 |" in report.tables(
         [cell("reach", 10), cell("push", 4)]
     )
     assert "| all 2 | failed |" in report.tables(
-        [cell("reach", 10), report.Cell("", "push", 0, {"error": "x"})]
+        [cell("reach", 10), Cell("", "push", 0, {"error": "x"})]
     )
