@@ -247,6 +247,7 @@ def loss_factors(
 
 NEAR = 0.12  # how far "near the hand" reaches, in radii of the scene: a few centimetres
 ZOOM = 4.0  # enlarges what is measured from the hand, so that it outweighs absolute positions
+SHARP = 8.0  # LayerNorm's first gain. At 1, queries start so blurred that they miss small things
 VALUES = 8  # learned features in a point's value, beside its place
 
 
@@ -295,8 +296,10 @@ class Aligner(nn.Module):
         self.queries = config.queries
         state += dim * len(config.hand[1:])  # from_hand adds the fingertips
         d = config.point_width
-        norm = nn.LayerNorm(d) if config.layer_norm else nn.ReLU()
-        self.point_mlp = nn.Sequential(*mlp(3 * dim + 1, d), nn.Linear(d, d), norm)
+        norm = nn.LayerNorm(d)
+        nn.init.constant_(norm.weight, SHARP)
+        last = norm if config.layer_norm else nn.ReLU()
+        self.point_mlp = nn.Sequential(*mlp(3 * dim + 1, d), nn.Linear(d, d), last)
         self.state_mlp = nn.Sequential(*mlp(state, d), nn.Linear(d, config.queries * d))
         self.value = nn.Linear(d, VALUES)
         answers = config.queries * (dim + VALUES)
@@ -496,9 +499,9 @@ class Config:
     queries: int = 16  # queries Q that the state makes
     features: int = 256  # size F of the fused observation, before it becomes x_T
     widths: tuple[int, int, int] = (32, 64, 128)  # channels at the U-Net's three levels
-    steps: int = 3000  # training steps
+    steps: int = 3500  # training steps
     batch: int = 64  # frames in a training step
-    lr: float = 3e-3  # AdamW's peak learning rate
+    lr: float = 2e-3  # AdamW's peak learning rate
     weight_decay: float = 0.1  # AdamW's weight decay
     layer_norm: bool = True  # Eq. 7: end the points' MLP with LayerNorm, or else with a ReLU
     strays: float = 0.05  # the largest share of a training cloud that is thrown about at random
@@ -533,6 +536,7 @@ class Config:
 # ---- Data, and their units ---------------------------------------------------------------------
 
 RARE = 0.006  # a value may be a glitch if it occurs in no more than this share of the frames
+FAR = 2.0  # and if it lies this many times the others' range away from them
 BOUND = 2.0  # a scaled input stops here: half its recorded range beyond either end
 Array = NDArray[np.float32]
 
@@ -605,7 +609,7 @@ def robust_range(x: Tensor, repeats: int = 1) -> tuple[Tensor, Tensor]:
     varies = x[-1 - rare] > x[rare]  # if not, a value that recurs is the column's whole point
     low = torch.where(varies, x[rare], x[once])
     high = torch.where(varies, x[-1 - rare], x[-1 - once])
-    sound = (x >= low - (high - low)) & (x <= high + (high - low))
+    sound = (x >= low - FAR * (high - low)) & (x <= high + FAR * (high - low))
     return x.where(sound, low).amin(0), x.where(sound, high).amax(0)
 
 
@@ -648,13 +652,14 @@ class Range(nn.Module):
         self.middle = nn.Buffer(torch.zeros(size))  # of the turn in which it was recorded
 
     def fit(self, x: Tensor, repeats: int = 1) -> None:
-        """An angle stays within one turn, in radians or degrees, and jumps from end to end."""
+        """An angle fills one turn, in radians or degrees, and jumps from end to end."""
         jump = x.diff(dim=0, prepend=x[:1]).abs()
         low, high = robust_range(x, repeats)
         for turn in 2 * math.pi, 360.0:
             for middle in 0.0, turn / 2:
                 within = torch.maximum(high - middle, middle - low) < 0.501 * turn
-                angle = within & ((jump - turn).abs() < 0.05 * turn).any(0)
+                leaps = (jump > 0.95 * turn).any(0) & (high - low > 0.95 * turn)
+                angle = within & leaps
                 phase = x[:, angle] * 2 * math.pi / turn
                 heading = torch.atan2(phase.sin().mean(0), phase.cos().mean(0))
                 self.heading[angle] = heading * turn / (2 * math.pi)

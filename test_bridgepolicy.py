@@ -313,7 +313,7 @@ def test_chunks_start_at_their_frame_and_stay_in_their_episode(lengths, horizon)
 )
 def test_any_horizon_T_and_step_count(changes):
     policy = trained(config := replace(SMALL, steps=3, **changes))
-    for steps in 1 if config.prediction == "x0" else 3, 7, min(config.T, 100):
+    for steps in 1 if config.prediction == "x0" else 3, 7, 100:
         actions = policy.act(np.ones((5, 3)), np.ones(3), steps)
         assert actions.shape == (config.horizon, 3) and np.isfinite(actions).all()
 

@@ -39,7 +39,7 @@ class Augment:
     """Noise on each point, in strides."""
     bump: float = 0.4
     """The cloud alone moves by about this many strides, as when the camera is knocked."""
-    shift: float = 1.5
+    shift: float = 3.0
     """Cloud and hand move together by up to this many strides; by 0.3 of it along z."""
     warp: float = 0.02
     """Scene and action are stretched and turned about the hand by about this fraction."""

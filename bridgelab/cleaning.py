@@ -13,6 +13,7 @@ from bridgelab.cloud import Array
 from bridgelab.demos import Demos, spans
 from bridgepolicy import BridgePolicy, Range, Workspace, chunk, floats, measured, require
 
+POINTS = 128  # drawn for a training step: a real cloud holds more than what matters
 TINY = 0.02  # of the widest state column's range: a narrower column may be a parked joint
 STILL = 0.01  # of a signal's range: less is no movement
 SHORTEST_WAIT = 4  # frames

@@ -10,14 +10,14 @@ import torch
 import tyro
 
 from bridgelab import pictures
-from bridgelab.cleaning import clean, findings
+from bridgelab.cleaning import POINTS, clean, findings
 from bridgelab.cloud import Array
 from bridgelab.command import parse, refusals
 from bridgelab.demos import NAMES, Demos, checksum, read
 from bridgelab.job import Job
 from bridgelab.run import Result, Run, carry_out
 from bridgelab.training import fit
-from bridgepolicy import BridgePolicy, chunk, floats, require, wrap
+from bridgepolicy import BridgePolicy, Config, chunk, floats, require, wrap
 
 SCORED = 4000  # the most held-out frames that are scored
 Layout = tuple[int, list[int]]  # the width of the state in the file, and the columns kept
@@ -42,6 +42,7 @@ class Settings(Job):
     """The state columns to keep, from 0; all by default. --hand counts among those kept."""
     held_out: float = 0.1
     """The share of episodes, from the file's end, that is scored and not trained on."""
+    config: Config = Config(points=POINTS)
 
     @property
     def name(self) -> str:

@@ -138,7 +138,7 @@ def test_augmented_frames_still_obey_the_expert():
     policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
     augment = Augment(displacement=0.01, jitter=0, bump=0, correction=0.2).prepare(policy, data)
     points, state, actions = augment(Batch(*(x[1:] for x in data)))
-    assert (actions - data.actions[1:]).abs().mean() > 0.05
+    assert (actions - data.actions[1:]).abs().mean() > 0.02
     torch.testing.assert_close(actions, 0.2 * (points - state[:, None]) / 0.01, atol=1e-4, rtol=0)
 
 

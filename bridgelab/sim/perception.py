@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from bridgelab.augment import Augment
+from bridgelab.cleaning import POINTS
 from bridgelab.cloud import Array, Sensor
 from bridgelab.rollout import Observation, split_of
 from bridgelab.sim.camera import Camera
@@ -131,7 +132,7 @@ class Lab(Cropped):
     that is bumped before each evaluation. Sensor and training have a user's defaults."""
 
     task: Any  # a MetaWorld
-    defaults = {"demos": 50, **vars(Augment())}
+    defaults = {"demos": 50, "points": POINTS, **vars(Augment())}
     BUMP = 0.007  # metres
 
     @classmethod
