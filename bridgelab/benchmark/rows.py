@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bridgelab import VERSION
 from bridgepolicy import require, write_atomically
 
 Row = dict[str, Any]
@@ -29,18 +30,18 @@ def line(row: Row) -> bytes:
     return json.dumps(row, separators=(",", ":")).encode()
 
 
-def rows_in(file: Path) -> Iterator[Row]:
-    """Lines that are no row of ours, or that a kill cut short, are skipped."""
+def objects_in(file: Path) -> Iterator[Row]:
+    """Lines that are no JSON object, as when a kill cut them short, are skipped."""
     for text in file.read_bytes().splitlines():
         with suppress(ValueError):
-            row = json.loads(text)
-            if isinstance(row, dict) and {"settings", "code", "task"} <= row.keys():
+            if isinstance(row := json.loads(text), dict):
                 yield row
 
 
 def read(folder: Path) -> dict[str, Row]:
-    """Rows by their settings and code. A result beats a failure."""
-    rows = [row for file in sorted(folder.glob("*.jsonl")) for row in rows_in(file)]
+    """Rows by their settings and code. A result beats a failure. A stranger's lines are skipped."""
+    rows = [row for file in sorted(folder.glob("*.jsonl")) for row in objects_in(file)]
+    rows = [row for row in rows if {"settings", "code", "task"} <= row.keys()]
     rows.sort(key=lambda row: "error" not in row)
     return {key(row["settings"], row["code"]): row for row in rows}
 
@@ -49,10 +50,13 @@ def publish(file: Path, cells: list[Cell]) -> None:
     """Replace a study's published rows. They carry their labels, so no new setting orphans them."""
     lacking = sum("successes" not in cell.row for cell in cells)
     require(not lacking, f"{lacking} runs have no result yet, so nothing was published")
-    lines = [line({"variant": cell.variant} | cell.row) + b"\n" for cell in cells]
-    write_atomically(file, lambda out: out.writelines(lines))
+    heading = {"version": VERSION, "code": cells[0].row["code"]}
+    lines = [heading, *({"variant": cell.variant} | cell.row for cell in cells)]
+    write_atomically(file, lambda out: out.writelines(line(row) + b"\n" for row in lines))
 
 
-def published(file: Path) -> list[Cell]:
+def published(file: Path) -> tuple[Row, list[Cell]]:
+    """The version and code that made a study's published rows, and those rows."""
     require(file.exists(), f"there is no {file}: published rows lie in the repository's results/")
-    return [Cell(row["variant"], row["task"], row["seed"], row) for row in rows_in(file)]
+    heading, *rows = objects_in(file)
+    return heading, [Cell(row.get("variant", ""), row["task"], row["seed"], row) for row in rows]

@@ -21,6 +21,7 @@ STEPS = "--sampling-steps 3 --also-steps 1 2 10"
 ON_PUSHT = [STEPS, *(f"{head} {STEPS}" for head in HEADS[:2]), HEADS[2], "--perception cloud"]
 STUDIES = {
     "tasks": Study("train_metaworld", SETS["all"], [""], [0, 1, 2]),
+    "clean": Study("train_metaworld", LAB, [""], [0]),
     "lab": Study("train_metaworld", LAB, ["--rig lab", "--rig lab --demos 10"], [0]),
     "loss": Study("train_metaworld", HARDER, ["", "--weighting elbo"], [0]),
     "baselines": Study("train_metaworld", HARDER, ["", *HEADS], [0]),

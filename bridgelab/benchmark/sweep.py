@@ -170,9 +170,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         if sweep.published:
             chosen = flags or sweep.tasks or sweep.methods or sweep.seeds or sweep.publish
             require(not chosen, "--published shows a whole study: give it only --study")
-            cells = rows.published(file)
-            labels = {f"{c.row['versions']['bridgepolicy']} (code {c.row['code']})" for c in cells}
-            print(f"Published with version {', '.join(sorted(labels))}, not run now.\n")
+            made, cells = rows.published(file)
+            print(f"Published with version {made['version']} (code {made['code']}), not run now.\n")
             print(report.tables(cells))
             return
         cells = own_cells(sweep, flags)

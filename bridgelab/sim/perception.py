@@ -139,7 +139,8 @@ class Lab(Cropped):
     def calibrate(cls, task: Task, count: int) -> Sensor:
         exact = Masked.calibrate(task, count)
         background = as_measured(np.asarray(exact.background), np.random.default_rng(0))
-        return Sensor(exact.intrinsics, exact.pose, background, task.box, count)
+        box = task.box - [[0, 0, 0.1], [0, 0, 0]]  # the background removes the table, but no hole
+        return Sensor(exact.intrinsics, exact.pose, background, box, count)
 
     def reset(self, start: int) -> None:
         self.task.reset(start)
