@@ -685,14 +685,16 @@ def spread(x: Tensor) -> Tensor:
 def followed(state: Tensor, action: Tensor, recorded: Range) -> Tensor:
     """(S, A), with a 1 where an action is an absolute target that a state column follows.
 
-    Such an action varies much less as an offset from that column, and is learnt as one.
+    Such an action stays near that column, and varies much less as an offset from it.
     """
     follows = torch.zeros(state.shape[1], action.shape[1])
     for j, column in enumerate(recorded.unwrap(action).T):
-        offsets = spread(wrap(column[:, None] - state, 0, recorded.period[j]))
+        offsets = wrap(column[:, None] - state, 0, recorded.period[j])
+        near = offsets.median(0).values.abs() < spread(column)
+        spreads = spread(offsets).where(near, math.inf)
         switch = len(column.unique()) <= 3  # a gripper: what matters is its setting
-        if offsets.min() < 0.7 * spread(column) and not switch:
-            follows[offsets.argmin(), j] = 1
+        if spreads.min() < 0.7 * spread(column) and not switch:
+            follows[spreads.argmin(), j] = 1
     return follows
 
 

@@ -57,11 +57,12 @@ class Augment:
     def prepare(self, policy: BridgePolicy, data: Batch) -> Callable[[Batch], Batch]:
         """The function to train with. It also widens the policy's actions to make room for it."""
         dim, columns = policy.sizes[0], policy.config.hand
-        absolute = targets_hand(policy)
+        absolute = targets_hand(policy) and not self.displacement
         if self.displacement:
             require(policy.sizes[2] >= dim, f"a displacement takes {dim} action numbers")
             found = "the actions are absolute targets, which the state follows"
-            require(not policy.follows[:, :dim].any(), f"{found}: leave out --displacement")
+            require(policy.follows[:, :dim].sum() < 2, f"{found}: leave out --displacement")
+            policy.follows[:, :dim] = 0  # one axis may follow the state by chance
         elif not absolute or dim < 3:  # flat keypoints come from no depth camera
             needs = "--hand, with --displacement or with absolute targets for the hand in 3-D"
             require(replace(self, bump=0) == Augment(bump=0), f"augmentation needs {needs}")
@@ -74,10 +75,11 @@ class Augment:
             steps = data.state[:, columns[0] : columns[0] + dim].diff(dim=0).abs().amax(1)
             stride = min(float(steps.quantile(0.9)), LONGEST * radius)
         else:
-            largest = float(torch.maximum(-low, high)[:dim].max())
+            recorded = policy.action_range
+            largest = float(torch.maximum(-recorded.low, recorded.high)[:dim].max())
             stride = self.displacement * largest
-            low[:dim] = policy.action_range.low[:dim] = -largest  # a correction may point any way
-            high[:dim] = policy.action_range.high[:dim] = largest
+            low[:dim] = recorded.low[:dim] = -largest  # a correction may point any way
+            high[:dim] = recorded.high[:dim] = largest
         scale.fit(low, high)
 
         def augment(batch: Batch) -> Batch:

@@ -117,9 +117,9 @@ def test_task_names(typed):
         ("reach --device " + ("mps" if torch.cuda.is_available() else "cuda"), "no device"),
     ],
 )
-def test_refusals(tmp_path, argv, says):
+def test_refusals(tmp_path, argv, says, capsys):
     assert says in refusal(main, *argv.split(), "--out", tmp_path / "out")
-    assert not (tmp_path / "out").exists()
+    assert not (tmp_path / "out").exists() and not capsys.readouterr().err
 
 
 def test_dp3s_cloud_has_the_robot_and_no_table_and_is_sampled_evenly():
