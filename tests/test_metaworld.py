@@ -209,8 +209,9 @@ def test_a_short_run_learns_and_can_be_evaluated_again(tmp_path, capsys):
 
 def test_the_same_seed_gives_the_same_policy(tmp_path):
     """soccer's gripper action is constant, and a horizon of 1 cannot be halved."""
+    flags = "--horizon", 1, "--no-pictures", *TINY
     for name in "ab":
-        run(tmp_path / name, "soccer", "--demos", 2, "--episodes", 1, "--horizon", 1, *TINY)
+        run(tmp_path / name, "soccer", "--demos", 2, "--episodes", 1, *flags)
     first, second = (BridgePolicy.load(tmp_path / name / "policy.pt") for name in "ab")
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
     assert (first.act(*seen_by(Masked, "soccer").observe())[:, 3] == 1).all()

@@ -13,6 +13,8 @@ from bridgelab.benchmark.published import PAPER, SETS, TIER
 from bridgelab.benchmark.rows import Cell
 from bridgelab.evaluation import wilson
 
+FEW = 6  # tasks that fit as columns of one table
+
 
 def pick(cells: Iterable[Cell], **equal: object) -> list[Cell]:
     return [c for c in cells if all(getattr(c, name) == value for name, value in equal.items())]
@@ -95,7 +97,7 @@ def graded(cells: list[Cell]) -> list[str]:
             tallies = [r["by_steps"][n] for r in results if n in r.get("by_steps", {})]
             lines[-1].append(mean_score(tallies, episodes) if tallies else "")
     return [
-        markdown(["flags", "score", "by seed", "solved %", *(f"{n} steps" for n in steps)], lines)
+        markdown(["flags", "score", "by seed", "solved %", *(f"steps = {n}" for n in steps)], lines)
     ]
 
 
@@ -134,7 +136,7 @@ def many_variants(cells: list[Cell]) -> list[str]:
     tasks = distinct(cells, "task")
     runs = {label(variant): pick(cells, variant=variant) for variant in distinct(cells, "variant")}
     first = next(iter(runs.values()))
-    few = tasks if len(tasks) <= 6 else []
+    few = tasks if len(tasks) <= FEW else []
     rows = [
         [
             name,

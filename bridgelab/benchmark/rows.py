@@ -59,4 +59,4 @@ def published(file: Path) -> tuple[Row, list[Cell]]:
     """The version and code that made a study's published rows, and those rows."""
     require(file.exists(), f"there is no {file}: published rows lie in the repository's results/")
     heading, *rows = objects_in(file)
-    return heading, [Cell(row.get("variant", ""), row["task"], row["seed"], row) for row in rows]
+    return heading, [Cell(row["variant"], row["task"], row["seed"], row) for row in rows]

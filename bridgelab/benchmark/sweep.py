@@ -171,7 +171,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             chosen = flags or sweep.tasks or sweep.methods or sweep.seeds or sweep.publish
             require(not chosen, "--published shows a whole study: give it only --study")
             made, cells = rows.published(file)
-            print(f"Published with version {made['version']} (code {made['code']}), not run now.\n")
+            print(f"Published with version {made['version']} ({made['code']}), not run now.\n")
             print(report.tables(cells))
             return
         cells = own_cells(sweep, flags)
@@ -185,4 +185,5 @@ def main(argv: Sequence[str] | None = None) -> None:
             sys.exit("\n".join(lines))
         if sweep.publish:
             rows.publish(file, cells)
-            report.chart(file.with_suffix(".png"), cells)
+            if len(report.distinct(cells, "task")) > report.FEW:  # a table shows fewer
+                report.chart(file.with_suffix(".png"), cells)
