@@ -247,7 +247,7 @@ def loss_factors(
 
 NEAR = 0.12  # how far "near the hand" reaches, in radii of the scene: a few centimetres
 ZOOM = 4.0  # enlarges what is measured from the hand, so that it outweighs absolute positions
-SHARP = 8.0  # LayerNorm's first gain. At 1, queries start so blurred that they miss small things
+SHARP = 8.0  # LayerNorm's first weight. At 1, queries start too blurred to find small things
 VALUES = 8  # learned features in a point's value, beside its place
 
 
@@ -559,7 +559,7 @@ def measured(points: Tensor) -> Tensor:
     return (size > 0) & (size < math.inf)
 
 
-def width(clouds: Tensor) -> Tensor:
+def diagonal(clouds: Tensor) -> Tensor:
     """The diagonal of the box around a cloud, or around each of a batch."""
     if not clouds.numel():
         return torch.zeros(())
@@ -676,7 +676,7 @@ class Range(nn.Module):
         return wrap(self.unwrap(x).clamp(self.low, self.high), self.middle, self.period)
 
 
-def spread(x: Tensor) -> Tensor:
+def bulk(x: Tensor) -> Tensor:
     """The width of the middle nine tenths of each column."""
     x = x.sort(0).values
     return x[-1 - len(x) // 20] - x[len(x) // 20]
@@ -690,11 +690,11 @@ def followed(state: Tensor, action: Tensor, recorded: Range) -> Tensor:
     follows = torch.zeros(state.shape[1], action.shape[1])
     for j, column in enumerate(recorded.unwrap(action).T):
         offsets = wrap(column[:, None] - state, 0, recorded.period[j])
-        near = offsets.median(0).values.abs() < spread(column)
-        spreads = spread(offsets).where(near, math.inf)
+        near = offsets.median(0).values.abs() < bulk(column)
+        bulks = bulk(offsets).where(near, math.inf)
         switch = len(column.unique()) <= 3  # a gripper: what matters is its setting
-        if spreads.min() < 0.7 * spread(column) and not switch:
-            follows[spreads.argmin(), j] = 1
+        if bulks.min() < 0.7 * bulk(column) and not switch:
+            follows[bulks.argmin(), j] = 1
     return follows
 
 
@@ -796,7 +796,7 @@ class BridgePolicy(nn.Module):
             some = clouds[:: 1 + clouds.numel() // 10**6]  # plenty, however long the recording
             hands = [state[:, i : i + dim] for i in self.config.hand[:1]]
             self.workspace.fit(some[measured(some)], *hands)
-            self.cloud_size = float(np.median([width(c[measured(c)]) for c in some[:200]]))
+            self.cloud_size = float(np.median([diagonal(c[measured(c)]) for c in some[:200]]))
             variance, centre = torch.var_mean(some[self.workspace(some)], 0, correction=0)
             for hand in hands:  # the scene includes the hand
                 variance += (hand.clamp(*robust_range(hand)) - centre).square().mean(0)
@@ -888,7 +888,7 @@ class BridgePolicy(nn.Module):
             return np.stack(
                 [self.act(*one, calls, seed) for one in zip(clouds.cpu(), states.cpu())]
             )
-        size = width(clouds)
+        size = diagonal(clouds)
         tiny = (size > 0) & (size < self.cloud_size / 200)
         require(not tiny.any(), "the cloud is hundreds of times too small: check its units")
         rng = None if seed is None else torch.Generator().manual_seed(int(seed))

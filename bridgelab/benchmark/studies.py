@@ -19,7 +19,7 @@ HEADS = [f"--method {method}" for method in ("diffusion", "flow", "regression")]
 DP3 = "--method diffusion --perception dp3 --execute 2"
 PERCEPTIONS = ["--perception dp3-cloud", "--perception dp3-cloud --displacement 0"]
 STEPS = "--sampling-steps 3 --also-steps 1 2 10"
-ON_PUSHT = [STEPS, *(f"{head} {STEPS}" for head in HEADS[:2]), HEADS[2], "--perception cloud"]
+ON_PUSHT = [STEPS, *(f"{head} {STEPS}" for head in HEADS[:2]), HEADS[2]]
 STUDIES = {
     "tasks": Study("train_metaworld", SETS["all"], [""], [0, 1, 2]),
     "clean": Study("train_metaworld", LAB, [""], [0]),
@@ -29,5 +29,6 @@ STUDIES = {
     "ablations": Study("train_metaworld", ["pick-place", "hand-insert"], ["", *PERCEPTIONS], [0]),
     "adroit": Study("bridgelab.train_adroit", ["door", "hammer", "pen"], [""], [0, 1, 2]),
     "pusht": Study("bridgelab.train_pusht", ["pusht"], [STEPS], [0, 1, 2]),
+    "pusht-cloud": Study("bridgelab.train_pusht", ["pusht"], ["--perception cloud"], [0]),
     "pusht-heads": Study("bridgelab.train_pusht", ["pusht"], ON_PUSHT, [0]),
 }
