@@ -3,6 +3,8 @@
 import difflib
 import re
 import warnings
+from copy import copy
+from functools import lru_cache
 from typing import Any
 
 import mujoco
@@ -26,6 +28,19 @@ def task_name(typed: str) -> str:
     return name
 
 
+compiled = lru_cache(1)(mujoco.MjModel.from_xml_path)
+
+
+class CompiledOnce:
+    """Environments of one task start from copies of one model, since compiling it is slow."""
+
+    fullpath: str
+
+    def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        model = copy(compiled(self.fullpath))
+        return model, mujoco.MjData(model)
+
+
 class MetaWorld:
     """One task. Its state is the positions of the hand and of both fingertips."""
 
@@ -37,7 +52,7 @@ class MetaWorld:
 
     def __init__(self, name: str) -> None:
         self.name = task_name(name)
-        env: Any = ALL_V3_ENVIRONMENTS[f"{self.name}-v3"]()
+        env = type("Task", (CompiledOnce, ALL_V3_ENVIRONMENTS[f"{self.name}-v3"]), {})()
         self.env = env
         self.script = ENV_POLICY_MAP[f"{self.name}-v3"]()  # type: ignore[abstract]
         env._set_task_called = env.seeded_rand_vec = True  # draw starts from env.seed()
@@ -51,8 +66,9 @@ class MetaWorld:
     def reset(self, start: int) -> None:
         # One reset draws two starts and leaves geometry of the first, so freeze one and repeat.
         self.env.seed(start)
-        for frozen in (False, True):
+        for frozen, physics in (False, 1), (True, self.env.frame_skip):
             self.env._freeze_rand_vec = frozen
+            self.env.frame_skip = physics  # the arm need not settle the first time
             self.privileged, _ = self.env.reset()
         mujoco.mj_forward(self.env.model, self.env.data)
 
