@@ -35,8 +35,9 @@ class Settings(Job):
     """lab: noisy depth, the arm in view, absolute targets and a bumped camera."""
     view: View = View()
     trial: Trial = Trial()
-    config: Config = Config(hand=(0, 3, 6))  # the state is the hand and both fingertips
-    augment: Augment = Augment(displacement=0.01, bump=0)  # an action of 1 moves the hand 1 cm
+    # The state is the hand and both fingertips, and an action of 1 moves the hand by 1 cm.
+    config: Config = Config(hand=(0, 3, 6), points=48, steps=3000, strays=0.035)
+    augment: Augment = Augment(displacement=0.01, bump=0, shift=8, bend=0.7)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", task_name(self.task))
@@ -46,7 +47,8 @@ class Settings(Job):
         return Lab if self.rig == "lab" else self.view.kind
 
     def implied(self) -> dict[str, Any]:
-        return self.perception.defaults | super().implied()
+        unaugmented = {} if self.augment.displacement else vars(Augment())
+        return unaugmented | self.perception.defaults | super().implied()
 
     def check(self) -> None:
         super().check()

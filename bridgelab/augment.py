@@ -9,6 +9,7 @@ from torch import Tensor
 from bridgepolicy import Batch, BridgePolicy, require
 
 LONGEST = 0.05  # of the scene's radius: caps a stride that is read from a recording
+HELD = 3  # strides: what lies nearer than this to the hand's axis hardly bends
 
 
 def occlude(points: Tensor, share: float, radius: float) -> Tensor:
@@ -21,6 +22,13 @@ def occlude(points: Tensor, share: float, radius: float) -> Tensor:
     distance = (points - centre).norm(dim=2, keepdim=True)
     hidden = (chosen < share) & (distance < size * radius)
     return torch.where(hidden, points.take_along_dim(distance.argmax(1, keepdim=True), 1), points)
+
+
+def bent(points: Tensor, grip: Tensor, bend: Tensor, held: float) -> Tensor:
+    """Clouds (B, P, D), each moved by a linear map about the grip that fades towards its axis."""
+    offsets = points - grip
+    distance = offsets[..., :2].norm(dim=2, keepdim=True)
+    return points + offsets @ bend * distance / (distance + held + 1e-12)
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,9 @@ class Augment:
     """Cloud and hand move together by up to this many strides; by 0.3 of it along z."""
     warp: float = 0.02
     """Scene and action are stretched and turned about the hand by about this fraction."""
+    bend: float = 0
+    """The same across the table, but unevenly: far things move most, and what is held keeps its
+    shape. It shows goals in directions that no demonstration has."""
     recovery: float = 0.6
     """The hand alone slips in x and y by about this many strides."""
     slipping: float = 0.5
@@ -88,6 +99,9 @@ class Augment:
             own = torch.stack([state[:, i : i + dim] for i in columns], 1)  # hand, fingertips
             grip = own[:, -2:].mean(1, keepdim=True)  # between the fingertips, if there are any
             warp = self.warp * torch.randn(len(points), dim, dim, device=points.device)
+            bend = self.bend * torch.randn_like(warp) * torch.rand_like(grip[..., :1])
+            bend[:, 2:] = bend[:, :, 2:] = 0  # heights stay as they are
+            points = bent(points, grip, bend, HELD * stride)
             shift = self.shift * stride * (2 * torch.rand_like(grip) - 1)
             shift[..., 2:] *= 0.3
             slip = self.recovery * stride * torch.randn_like(grip)
@@ -98,9 +112,9 @@ class Augment:
                 state[:, i : i + dim] += (shift + slip)[:, 0]
             moves = actions[..., :dim]
             if absolute:
-                moves += (moves - own[:, :1]) @ warp + shift
+                moves += (moves - own[:, :1]) @ (warp + bend) + shift
             else:
-                moves += moves @ warp - self.correction * slip / self.displacement
+                moves += moves @ (warp + bend) - self.correction * slip / self.displacement
             return Batch(points + (points - grip) @ warp + shift + stride * noise, state, actions)
 
         return augment

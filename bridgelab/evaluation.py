@@ -103,9 +103,7 @@ def summary(result: dict[str, Any]) -> str:
     if "successes_at_end" in result:
         text += f"\nstill solved at the last step: {result['successes_at_end']}"
     if result["refused"]:
-        text += (
-            f"\nin {result['refused']}, the policy refused a cloud unlike any it had learnt from"
-        )
+        text += f"\nin {result['refused']}, the policy refused a cloud unlike any that it knew"
     for calls, counts in result.get("by_steps", {}).items():
         text += f"\nwith {calls} sampling steps: {counts['successes']}, score {counts['score']:.3f}"
     return text

@@ -24,14 +24,7 @@ from bridgepolicy import require, write_atomically
 Result = dict[str, Any]
 WRITTEN = "policy.pt resume.pt result.json demos.npz loss.png rollout.gif cloud.png".split()
 PACKAGES = "torch", "numpy", "mujoco", "metaworld", "gymnasium-robotics", "gym-pusht"
-NO_SAY = (
-    "attention",
-    "benchmark",
-    "export",
-    "movie",
-    "pictures",
-    "timing",
-)  # modules that decide no result
+NO_SAY = "attention benchmark export movie pictures timing".split()  # these decide no result
 
 
 def shared_sources() -> Iterator[Path]:

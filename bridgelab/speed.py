@@ -25,9 +25,8 @@ class ProductConv1d(nn.Conv1d):
         batch, _, length = h.shape
         windows = h.mT  # (B, L, C)
         if kernel > 1:
-            windows = (
-                torch.from_numpy(neighbours(length, kernel)).to(h).expand(batch, -1, -1) @ windows
-            )
+            picks = torch.from_numpy(neighbours(length, kernel)).to(h)
+            windows = picks.expand(batch, -1, -1) @ windows
         out = F.linear(windows.reshape(batch * length, -1), self.weight.mT.flatten(1), self.bias)
         return out.view(batch, length, -1).mT
 

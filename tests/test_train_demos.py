@@ -142,6 +142,20 @@ def test_augmented_frames_still_obey_the_expert():
     torch.testing.assert_close(actions, 0.2 * (points - state[:, None]) / 0.01, atol=1e-4, rtol=0)
 
 
+def test_a_bend_moves_a_far_goal_with_its_action_and_spares_what_is_held():
+    torch.manual_seed(0)
+    hand = torch.rand(500, 3)
+    held, goal = hand + torch.tensor([1e-3, 0, -0.04]), hand + torch.tensor([0, 9.0, 1])
+    data = chunk(torch.stack([held, goal], 1), hand, (goal - hand) / 9, np.arange(1, 501), 1)
+    policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
+    only = Augment(0.01, occlusion=0, jitter=0, bump=0, shift=0, warp=0, bend=0.7, recovery=0)
+    points, _, actions = only.prepare(policy, data)(data)
+    assert (actions[:, 0, 0] < -0.3).any() and (actions[:, 0, 0] > 0.3).any()  # to either side
+    torch.testing.assert_close(actions[:, 0], (points[:, 1] - hand) / 9, atol=0.01, rtol=0)
+    torch.testing.assert_close(points[:, 0], held, atol=1e-4, rtol=0)
+    torch.testing.assert_close(points[..., 2], data.points[..., 2])
+
+
 def test_occlusion_hides_one_stretch_of_a_line_and_invents_no_point():
     torch.manual_seed(0)
     line = torch.arange(50.0)[:, None] * torch.tensor([0.6, 0, 0.8])  # points 1 apart

@@ -5,7 +5,6 @@ import re
 import warnings
 from copy import copy
 from functools import lru_cache
-from typing import Any
 
 import mujoco
 import numpy as np

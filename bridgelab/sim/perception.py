@@ -12,7 +12,7 @@ from bridgelab.cleaning import POINTS
 from bridgelab.cloud import Array, Sensor
 from bridgelab.rollout import Observation, split_of
 from bridgelab.sim.camera import Camera
-from bridgepolicy import require
+from bridgepolicy import Config, require
 
 PICTURE = 280  # pixels
 
@@ -132,7 +132,7 @@ class Lab(Cropped):
     that is bumped before each evaluation. Sensor and training have a user's defaults."""
 
     task: Any  # a MetaWorld
-    defaults = {"demos": 50, "points": POINTS, **vars(Augment())}
+    defaults = vars(Config(hand=(0, 3, 6), points=POINTS)) | vars(Augment()) | {"demos": 50}
     BUMP = 0.007  # metres
 
     @classmethod
