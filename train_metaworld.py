@@ -51,7 +51,7 @@ class Settings(Job):
         if not self.augment.displacement:  # no augmentation
             defaults |= vars(Augment())
         if self.config.prediction == "noise":  # its loss is larger, and would drown the alignment
-            defaults["alpha"] = 0.1
+            defaults["alpha"] = 0.03
         return defaults | super().implied()
 
     def check(self) -> None:

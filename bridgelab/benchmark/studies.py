@@ -29,7 +29,7 @@ STUDIES = {
     "loss": Study("train_metaworld", FOUR, LOSSES, [100]),
     "baselines": Study("train_metaworld", HARDER, ["", *HEADS, DP3, "--perception blind"], [0]),
     "ablations": Study("train_metaworld", ["pick-place", "hand-insert"], ["", *PERCEPTIONS], [0]),
-    "adroit": Study("bridgelab.train_adroit", ["door", "hammer", "pen"], [""], [0, 1, 2]),
+    "adroit": Study("bridgelab.train_adroit", ["door", "hammer", "pen"], [""], [0]),
     "pusht": Study("bridgelab.train_pusht", ["pusht"], [STEPS], [0, 1, 2]),
     "pusht-cloud": Study("bridgelab.train_pusht", ["pusht"], ["--perception cloud"], [0]),
     "pusht-heads": Study("bridgelab.train_pusht", ["pusht"], ON_PUSHT, [0]),
