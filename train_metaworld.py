@@ -47,12 +47,8 @@ class Settings(Job):
         return Lab if self.rig == "lab" else self.view.kind
 
     def implied(self) -> dict[str, Any]:
-        defaults = dict(self.perception.defaults)
-        if not self.augment.displacement:  # no augmentation
-            defaults |= vars(Augment())
-        if self.config.prediction == "noise":  # its loss is larger, and would drown the alignment
-            defaults["alpha"] = 0.03
-        return defaults | super().implied()
+        unaugmented = {} if self.augment.displacement else vars(Augment())
+        return unaugmented | self.perception.defaults | super().implied()
 
     def check(self) -> None:
         super().check()

@@ -10,6 +10,7 @@ from bridgepolicy import Batch, BridgePolicy, require
 
 LONGEST = 0.05  # of the scene's radius: caps a stride that is read from a recording
 HELD = 3  # strides: what lies nearer than this to the hand's axis hardly bends
+SEEN = 0.05  # a smaller share of a cloud may be strays
 
 
 def occlude(points: Tensor, share: float, radius: float) -> Tensor:
@@ -24,11 +25,20 @@ def occlude(points: Tensor, share: float, radius: float) -> Tensor:
     return torch.where(hidden, points.take_along_dim(distance.argmax(1, keepdim=True), 1), points)
 
 
-def bent(points: Tensor, grip: Tensor, bend: Tensor, held: float) -> Tensor:
-    """Clouds (B, P, D), each moved by a linear map about the grip that fades towards its axis."""
+def bent(points: Tensor, grip: Tensor, size: float, held: float) -> tuple[Tensor, Tensor]:
+    """Clouds (B, P, D), each moved by a random linear map that fades towards the grip's axis.
+
+    Also returns the maps. A cloud with nothing far in it is left alone: it could not show why its
+    action had changed.
+    """
+    dim = points.shape[2]
     offsets = points - grip
     distance = offsets[..., :2].norm(dim=2, keepdim=True)
-    return points + offsets @ bend * distance / (distance + held + 1e-12)
+    shows = (distance > 2 * held).float().mean(1, keepdim=True) > SEEN
+    bend = torch.randn(len(points), dim, dim, device=points.device)
+    bend *= size * shows * torch.rand_like(grip[..., :1])
+    bend[:, 2:] = bend[:, :, 2:] = 0  # heights stay as they are
+    return points + offsets @ bend * distance / (distance + held + 1e-12), bend
 
 
 @dataclass(frozen=True)
@@ -99,9 +109,7 @@ class Augment:
             own = torch.stack([state[:, i : i + dim] for i in columns], 1)  # hand, fingertips
             grip = own[:, -2:].mean(1, keepdim=True)  # between the fingertips, if there are any
             warp = self.warp * torch.randn(len(points), dim, dim, device=points.device)
-            bend = self.bend * torch.randn_like(warp) * torch.rand_like(grip[..., :1])
-            bend[:, 2:] = bend[:, :, 2:] = 0  # heights stay as they are
-            points = bent(points, grip, bend, HELD * stride)
+            points, bend = bent(points, grip, self.bend, HELD * stride)
             shift = self.shift * stride * (2 * torch.rand_like(grip) - 1)
             shift[..., 2:] *= 0.3
             slip = self.recovery * stride * torch.randn_like(grip)

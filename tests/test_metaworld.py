@@ -165,8 +165,6 @@ def test_what_is_typed_overrules_what_other_flags_imply():
     assert parse(Settings, "reach --rig lab".split()).view.demos == 50
     assert parse(Settings, "reach --rig lab --demos 10".split()).view.demos == 10
     assert parse(Settings, "reach --displacement 0".split()).augment.bend == 0
-    assert parse(Settings, "reach --weighting elbo".split()).config.alpha == 0.03
-    assert parse(Settings, "reach --weighting elbo --alpha 0".split()).config.alpha == 0
 
 
 run = partial(run_command, main)

@@ -154,6 +154,8 @@ def test_a_bend_moves_a_far_goal_with_its_action_and_spares_what_is_held():
     torch.testing.assert_close(actions[:, 0], (points[:, 1] - hand) / 9, atol=0.01, rtol=0)
     torch.testing.assert_close(points[:, 0], held, atol=1e-4, rtol=0)
     torch.testing.assert_close(points[..., 2], data.points[..., 2])
+    unseen = data._replace(points=data.points[:, :1])  # with no goal in view, nothing may change
+    torch.testing.assert_close(only.prepare(policy, data)(unseen).actions, data.actions)
 
 
 def test_occlusion_hides_one_stretch_of_a_line_and_invents_no_point():
