@@ -37,7 +37,8 @@ def store(path, version):
     root = zarr.open_group(path, mode="w", zarr_format=version)
     for name, array in CLEAN.items():
         group = root.require_group("meta" if name == "episode_ends" else "data")
-        group.create_array(name, data=array, chunks=(5, *array.shape[1:]))
+        chunks = 5, *array.shape[1:]
+        group.create_array(name, shape=array.shape, dtype=array.dtype, chunks=chunks)[:] = array
     for name in "img", "depth":  # terabytes, were they read
         root["data"].create_array(name, shape=(10**6, 1000, 1000), dtype="f4")
     return path

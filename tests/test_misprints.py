@@ -13,7 +13,8 @@ from conftest import MISPRINTS, ROOT, core_with
     ("name", "test"),
     [("variance", "moment_odes"), ("reverse_drift", "reverse_sde"), ("step", "conditioning")],
 )
-def test_a_misprint_fails_its_test(name, test, tmp_path):
+def test_a_misprint_fails_its_test(name, test, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     (tmp_path / "bridgepolicy.py").write_text(core_with(MISPRINTS[name]))
     shutil.copy(ROOT / "test_bridgepolicy.py", tmp_path)
     done = subprocess.run(
