@@ -23,10 +23,10 @@ PERCEPTIONS = ["--perception dp3-cloud", "--perception dp3-cloud --displacement 
 STEPS = "--sampling-steps 3 --also-steps 1 2 10"
 ON_PUSHT = [STEPS, *(f"{head} {STEPS}" for head in HEADS[:2]), HEADS[2]]
 STUDIES = {
-    "tasks": Study("train_metaworld", SETS["all"], [""], [0]),
+    "tasks": Study("train_metaworld", SETS["all"], [""], [0, 1, 2]),
     "clean": Study("train_metaworld", LAB, [""], [0]),
     "lab": Study("train_metaworld", LAB, ["--rig lab", "--rig lab --demos 10"], [0]),
-    "loss": Study("train_metaworld", FOUR, LOSSES, [100]),
+    "loss": Study("train_metaworld", FOUR, LOSSES, [100, 101]),
     "baselines": Study("train_metaworld", HARDER, ["", *HEADS, DP3, "--perception blind"], [0]),
     "ablations": Study("train_metaworld", ["pick-place", "hand-insert"], ["", *PERCEPTIONS], [0]),
     "adroit": Study("bridgelab.train_adroit", ["door", "hammer", "pen"], [""], [0]),
