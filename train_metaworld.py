@@ -36,8 +36,8 @@ class Settings(Job):
     view: View = View()
     trial: Trial = Trial()
     # The state is the hand and both fingertips, and an action of 1 moves the hand by 1 cm.
-    config: Config = Config(hand=(0, 3, 6), points=48, steps=3000, strays=0.035)
-    augment: Augment = Augment(displacement=0.01, bump=0, shift=8, bend=0.7)
+    config: Config = Config(hand=(0, 3, 6), strays=0.025)
+    augment: Augment = Augment(displacement=0.01, bump=0, bend=0.5)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", task_name(self.task))

@@ -10,6 +10,7 @@ from bridgepolicy import Batch, BridgePolicy, require
 
 LONGEST = 0.05  # of the scene's radius: caps a stride that is read from a recording
 HELD = 3  # strides: what lies nearer than this to the hand's axis hardly bends
+BENT = 0.2  # the share of frames that are bent. Their actions are only roughly right
 SEEN = 0.05  # a smaller share of a cloud may be strays
 
 
@@ -36,7 +37,7 @@ def bent(points: Tensor, grip: Tensor, size: float, held: float) -> tuple[Tensor
     distance = offsets[..., :2].norm(dim=2, keepdim=True)
     shows = (distance > 2 * held).float().mean(1, keepdim=True) > SEEN
     bend = torch.randn(len(points), dim, dim, device=points.device)
-    bend *= size * shows * torch.rand_like(grip[..., :1])
+    bend *= size * shows * (torch.rand_like(grip[..., :1]) < BENT)
     bend[:, 2:] = bend[:, :, 2:] = 0  # heights stay as they are
     return points + offsets @ bend * distance / (distance + held + 1e-12), bend
 
@@ -62,8 +63,8 @@ class Augment:
     warp: float = 0.02
     """Scene and action are stretched and turned about the hand by about this fraction."""
     bend: float = 0
-    """The same across the table, but unevenly: far things move most, and what is held keeps its
-    shape. It shows goals in directions that no demonstration has."""
+    """The same in a fifth of the frames, across the table, and sparing what is held. It shows
+    goals in directions that no demonstration has."""
     recovery: float = 0.6
     """The hand alone slips in x and y by about this many strides."""
     slipping: float = 0.5

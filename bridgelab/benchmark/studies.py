@@ -26,7 +26,7 @@ STUDIES = {
     "tasks": Study("train_metaworld", SETS["all"], [""], [0, 1, 2]),
     "clean": Study("train_metaworld", LAB, [""], [0]),
     "lab": Study("train_metaworld", LAB, ["--rig lab", "--rig lab --demos 10"], [0]),
-    "loss": Study("train_metaworld", FOUR, LOSSES, [100, 101]),
+    "loss": Study("train_metaworld", FOUR, LOSSES, [100]),
     "baselines": Study("train_metaworld", HARDER, ["", *HEADS, DP3, "--perception blind"], [0]),
     "ablations": Study("train_metaworld", ["pick-place", "hand-insert"], ["", *PERCEPTIONS], [0]),
     "adroit": Study("bridgelab.train_adroit", ["door", "hammer", "pen"], [""], [0]),
