@@ -132,7 +132,7 @@ class Lab(Cropped):
     that is bumped before each evaluation. Sensor and training have a user's defaults."""
 
     task: Any  # a MetaWorld
-    defaults = vars(Config(hand=(0, 3, 6), points=POINTS)) | vars(Augment()) | {"demos": 50}
+    defaults = {"demos": 50, "points": POINTS, "strays": Config.strays, **vars(Augment())}
     BUMP = 0.007  # metres
 
     @classmethod
