@@ -16,7 +16,7 @@ from bridgelab.cleaning import clean
 from bridgelab.cloud import Sensor
 from bridgelab.command import parse, refusals
 from bridgelab.evaluation import evaluate, summary
-from bridgelab.job import Job, Trial
+from bridgelab.job import Job, Optimiser, Trial
 from bridgelab.rollout import collect
 from bridgelab.run import Result, Run, carry_out
 from bridgelab.sim.metaworld import MetaWorld, task_name
@@ -34,10 +34,21 @@ class Settings(Job):
     rig: Literal["clean", "lab"] = "clean"
     """lab: noisy depth, the arm in view, absolute targets and a bumped camera."""
     view: View = View()
-    trial: Trial = Trial()
+    trial: Trial = Trial(execute=2)
+    optimiser: Optimiser = "soap"
+    """soap is AdamW along each layer's principal axes: a dearer step, but far fewer are needed."""
     # The state is the hand and both fingertips, and an action of 1 moves the hand by 1 cm.
-    config: Config = Config(hand=(0, 3, 6), strays=0.025)
-    augment: Augment = Augment(displacement=0.01, bump=0, bend=0.5)
+    config: Config = Config(
+        hand=(0, 3, 6),
+        horizon=8,
+        points=48,
+        strays=0.025,
+        features=128,
+        widths=(16, 32, 128),
+        steps=1500,
+        lr=4e-3,
+    )
+    augment: Augment = Augment(displacement=0.01, bump=0, bend=0.5, leap=6, overshoot=1)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", task_name(self.task))
@@ -47,8 +58,12 @@ class Settings(Job):
         return Lab if self.rig == "lab" else self.view.kind
 
     def implied(self) -> dict[str, Any]:
-        unaugmented = {} if self.augment.displacement else vars(Augment())
-        return unaugmented | self.perception.defaults | super().implied()
+        flags: dict[str, Any] = {"execute": min(2, self.config.horizon)}
+        if not self.augment.displacement:
+            flags |= vars(Augment())
+        if self.method == "bridge" and self.config.prediction == "noise":
+            flags |= {"alpha": 0.05, "lr": 8e-3}  # Eq. 6 then teaches the aligner little
+        return flags | self.perception.defaults | super().implied()
 
     def check(self) -> None:
         super().check()

@@ -11,6 +11,7 @@ from bridgepolicy import Batch, BridgePolicy, require
 LONGEST = 0.05  # of the scene's radius: caps a stride that is read from a recording
 HELD = 3  # strides: what lies nearer than this to the hand's axis hardly bends
 BENT = 0.2  # the share of frames that are bent. Their actions are only roughly right
+LEAPING = 0.4  # the share of frames that leap
 SEEN = 0.05  # a smaller share of a cloud may be strays
 
 
@@ -26,18 +27,25 @@ def occlude(points: Tensor, share: float, radius: float) -> Tensor:
     return torch.where(hidden, points.take_along_dim(distance.argmax(1, keepdim=True), 1), points)
 
 
-def bent(points: Tensor, grip: Tensor, size: float, held: float) -> tuple[Tensor, Tensor]:
+def sees_afar(points: Tensor, grip: Tensor, held: float) -> Tensor:
+    """Which clouds show something away from the hand, (B, 1, 1).
+
+    The others cannot show where to go: only the hand's own position tells that.
+    """
+    distance = (points - grip)[..., :2].norm(dim=2, keepdim=True)
+    return (distance > 2 * held).float().mean(1, keepdim=True) > SEEN
+
+
+def bent(points: Tensor, grip: Tensor, size: Tensor, held: float) -> tuple[Tensor, Tensor]:
     """Clouds (B, P, D), each moved by a random linear map that fades towards the grip's axis.
 
-    Also returns the maps. A cloud with nothing far in it is left alone: it could not show why its
-    action had changed.
+    `size`, (B, 1, 1), says how strong each map is. Also returns the maps.
     """
     dim = points.shape[2]
     offsets = points - grip
     distance = offsets[..., :2].norm(dim=2, keepdim=True)
-    shows = (distance > 2 * held).float().mean(1, keepdim=True) > SEEN
     bend = torch.randn(len(points), dim, dim, device=points.device)
-    bend *= size * shows * (torch.rand_like(grip[..., :1]) < BENT)
+    bend *= size * (torch.rand_like(grip[..., :1]) < BENT)
     bend[:, 2:] = bend[:, :, 2:] = 0  # heights stay as they are
     return points + offsets @ bend * distance / (distance + held + 1e-12), bend
 
@@ -60,6 +68,9 @@ class Augment:
     """The cloud alone moves by about this many strides, as when the camera is knocked."""
     shift: float = 3.0
     """Cloud and hand move together by up to this many strides; by 0.3 of it along z."""
+    leap: float = 0
+    """In 40% of the frames that show something away from the hand, they move by about this many
+    strides more, so that the policy goes by what it sees and not by where it is."""
     warp: float = 0.02
     """Scene and action are stretched and turned about the hand by about this fraction."""
     bend: float = 0
@@ -71,6 +82,9 @@ class Augment:
     """The share of frames in which it does."""
     correction: float = 0.3
     """The share of that slip which each displacement then takes back. A target takes back all."""
+    overshoot: float = 0
+    """A displacement at its limit was cut off there. While it is changed, it counts as longer by
+    this fraction: it would otherwise only ever shrink, and the policy would dawdle."""
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -110,8 +124,12 @@ class Augment:
             own = torch.stack([state[:, i : i + dim] for i in columns], 1)  # hand, fingertips
             grip = own[:, -2:].mean(1, keepdim=True)  # between the fingertips, if there are any
             warp = self.warp * torch.randn(len(points), dim, dim, device=points.device)
-            points, bend = bent(points, grip, self.bend, HELD * stride)
+            afar = sees_afar(points, grip, HELD * stride)
+            points, bend = bent(points, grip, self.bend * afar, HELD * stride)
             shift = self.shift * stride * (2 * torch.rand_like(grip) - 1)
+            if self.leap:
+                leaps = afar * (torch.rand_like(grip[..., :1]) < LEAPING)
+                shift += self.leap * stride * leaps * torch.randn_like(grip)
             shift[..., 2:] *= 0.3
             slip = self.recovery * stride * torch.randn_like(grip)
             slip *= torch.rand_like(slip[..., :1]) < self.slipping
@@ -123,6 +141,7 @@ class Augment:
             if absolute:
                 moves += (moves - own[:, :1]) @ (warp + bend) + shift
             else:
+                moves += self.overshoot * moves * (moves.abs() >= largest)
                 moves += moves @ (warp + bend) - self.correction * slip / self.displacement
             return Batch(points + (points - grip) @ warp + shift + stride * noise, state, actions)
 

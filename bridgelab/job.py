@@ -11,6 +11,7 @@ from bridgelab.augment import Augment
 from bridgelab.baselines import Method, load_policy
 from bridgepolicy import Config, require
 
+Optimiser = Literal["adamw", "soap"]
 MOST = 10**6  # starts of one split and seed
 FREE = "seed", "episodes", "split", "execute", "sampling_steps", "also_steps", "load"  # on loading
 
@@ -61,6 +62,8 @@ class Job:
 
     method: Method = "bridge"
     """BridgePolicy, or a baseline."""
+    optimiser: Optimiser = "adamw"
+    """soap is AdamW along each layer's principal axes: a dearer step, but far fewer are needed."""
     seed: int = 0
     """Fixes the weights and batches, and a simulator's starts."""
     device: str = "cpu"

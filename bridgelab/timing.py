@@ -8,18 +8,20 @@ import tempfile
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from bridgelab import demos
-from bridgelab.augment import Augment
 from bridgelab.cleaning import clean
 from bridgelab.cloud import Sensor
 from bridgelab.export import export
+from bridgelab.soap import soap
 from bridgelab.speed import hasten
-from bridgepolicy import Batch, BridgePolicy, Config, chunk, train
+from bridgepolicy import Batch, BridgePolicy, chunk, make_optimiser, train
+from train_metaworld import Settings
 
 CLOUD = 128
 Work = Callable[[], object]
@@ -33,7 +35,7 @@ def made_up(frames: int, points: int) -> demos.Demos:
 
 def started(size: int) -> tuple[BridgePolicy, Batch]:
     """A policy of MetaWorld's sizes, after one step of training."""
-    config = Config(hand=(0, 3, 6), points=size * Config.points)
+    config = replace(Settings.config, points=size * Settings.config.points)
     data = chunk(*made_up(600, size * CLOUD), config.horizon)
     policy = BridgePolicy.for_data(data, config)
     next(train(policy, data))
@@ -59,7 +61,8 @@ def exported(size: int, folder: Path) -> Work:
 def training(size: int, _: Path) -> Work:
     policy, data = started(size)
     hasten(policy)
-    return train(policy, data, Augment(displacement=0.01).prepare(policy, data)).__next__
+    soap(optimiser := make_optimiser(policy))
+    return train(policy, data, Settings.augment.prepare(policy, data), optimiser).__next__
 
 
 def sensing(size: int, _: Path) -> Work:
@@ -96,7 +99,7 @@ def main() -> None:
         "`act`, 1 step, 128 points": partial(acting, 1, 1),
         "`act` on a batch of 256, 128 points": partial(acting, 256, 10),
         "the ONNX file, 10 steps, 128 points": exported,
-        "a training step, 64 points": training,
+        "a training step, 48 points": training,
         "`Sensor.points`, 720p to 1,024 points": sensing,
         "reading and cleaning 1,500 frames of 2,048 points": loading,
     }

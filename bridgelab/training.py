@@ -12,6 +12,7 @@ from bridgelab.baselines import policy_class
 from bridgelab.demos import Demos
 from bridgelab.job import Job, flat
 from bridgelab.run import Run
+from bridgelab.soap import soap
 from bridgelab.speed import hasten
 from bridgepolicy import BridgePolicy, Part, chunk, make_optimiser, require, train, write_atomically
 
@@ -35,6 +36,8 @@ def fit(
     policy.layout = layout
     augment = job.augment.prepare(policy, data)
     optimiser = make_optimiser(policy.to(job.device))
+    if job.optimiser == "soap":
+        soap(optimiser)
     losses: list[float] = []
     file = run.folder / "resume.pt"
     if file.exists():

@@ -165,6 +165,15 @@ def test_what_is_typed_overrules_what_other_flags_imply():
     assert parse(Settings, "reach --rig lab".split()).view.demos == 50
     assert parse(Settings, "reach --rig lab --demos 10".split()).view.demos == 10
     assert parse(Settings, "reach --displacement 0".split()).augment.bend == 0
+    assert parse(Settings, "reach --horizon 1".split()).trial.execute == 1
+    assert parse(Settings, "reach --weighting elbo".split()).config.alpha == 0.05
+    assert parse(Settings, "reach --weighting elbo --alpha 0".split()).config.alpha == 0
+
+
+def test_the_lab_rig_trains_as_a_users_file_does():
+    lab = parse(Settings, "reach --rig lab".split())
+    own = train_demos.Settings(file=None).changed(hand=(0, 3, 6))
+    assert (lab.config, lab.augment, lab.optimiser) == (own.config, own.augment, own.optimiser)
 
 
 run = partial(run_command, main)
@@ -225,4 +234,4 @@ def test_training_on_a_gpu(tmp_path):
     actions = BridgePolicy.load(tmp_path / "policy.pt").act(
         *seen_by(Masked, "pick-place").observe()
     )
-    assert actions.shape == (4, 4)
+    assert actions.shape == (8, 4)

@@ -95,7 +95,7 @@ class Blind(Masked):
 class Cropped(Masked):
     """DP3's cloud: all that lies in a box, the robot too, sampled evenly."""
 
-    defaults = {"cloud": 512}
+    defaults = {"cloud": 512, "points": 512}
 
     @classmethod
     def calibrate(cls, task: Task, count: int) -> Sensor:
@@ -112,7 +112,7 @@ class Cropped(Masked):
 class DP3(Cropped):
     """DP3's cloud, for DP3's encoder, with none of our augmentation."""
 
-    defaults = {"cloud": 512, "points": 512, "hand": (), "strays": 0.0, **vars(Augment())}
+    defaults = Cropped.defaults | {"hand": (), "strays": 0.0, **vars(Augment())}
 
 
 def as_measured(depth: Array, rng: np.random.Generator) -> Array:
@@ -132,7 +132,8 @@ class Lab(Cropped):
     that is bumped before each evaluation. Sensor and training have a user's defaults."""
 
     task: Any  # a MetaWorld
-    defaults = {"demos": 50, "points": POINTS, "strays": Config.strays, **vars(Augment())}
+    defaults = {"demos": 50, "optimiser": "adamw", "execute": 1, **vars(Augment())}
+    defaults |= vars(Config(hand=(0, 3, 6), points=POINTS))
     BUMP = 0.007  # metres
 
     @classmethod
