@@ -83,7 +83,7 @@ def test_the_sweep_resumes_merges_and_shows_failures(tmp_path, capsys, monkeypat
         ("--load=policy.pt", "trains its own"),
         ("--tasks reach --seeds 0 0 0", "twice"),
         ("--tasks reach Reach-v2", "twice"),
-        ("--study heads --method flow", "sets --method itself"),
+        ("--study baselines --method flow", "sets --method itself"),
         ("--stesp 3", "--stesp"),
         ("--published --seeds 0", "whole study"),
     ],

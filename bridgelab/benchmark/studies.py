@@ -27,8 +27,8 @@ STEPS = "--sampling-steps 3 --also-steps 1 2 10"
 ON_PUSHT = [STEPS, *(f"{head} {STEPS}" for head in HEADS[:2]), HEADS[2]]
 STUDIES = {
     "tasks": Study("train_metaworld", SETS["all"], [""], [3, 4, 5]),
-    "heads": Study("train_metaworld", HARDER, ["", "--weighting elbo", *HEADS], [3]),
-    "perception": Study("train_metaworld", LAB[:3], ["", *PERCEPTIONS], [3]),
+    "baselines": Study("train_metaworld", HARDER, ["", "--weighting elbo", *HEADS[::2]], [3]),
+    "ablations": Study("train_metaworld", ["pick-place", "hand-insert"], ["", *PERCEPTIONS], [3]),
     "lab": Study("train_metaworld", LAB, ["--rig lab", "--rig lab --demos 10"], [0]),
     "adroit": Study("bridgelab.train_adroit", ["door", "hammer", "pen"], [""], [3, 4, 5]),
     "pusht": Study("bridgelab.train_pusht", ["pusht"], [STEPS], [0, 1, 2]),
