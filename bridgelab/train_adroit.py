@@ -13,7 +13,7 @@ from bridgelab.baselines import load_policy
 from bridgelab.cloud import Sensor
 from bridgelab.command import parse, refusals
 from bridgelab.evaluation import evaluate, summary
-from bridgelab.job import Job, Trial
+from bridgelab.job import Job, Optimiser, Trial
 from bridgelab.rollout import collect
 from bridgelab.run import Result, Run, carry_out
 from bridgelab.sim.perception import View
@@ -33,7 +33,11 @@ class Settings(Job):
     """The task's DAPG policy, TASK-v0.pickle. docs/adroit.md says how to fetch it."""
     view: View = View()
     trial: Trial = Trial(execute=2)
-    config: Config = Config(widths=(128, 128, 256))
+    optimiser: Optimiser = "soap"
+    """soap is AdamW along each layer's principal axes: a dearer step, but far fewer are needed."""
+    config: Config = Config(
+        points=48, strays=0, features=128, widths=(64, 64, 128), steps=1000, lr=4e-3
+    )
 
     def implied(self) -> dict[str, Any]:
         return self.view.kind.defaults | super().implied()
