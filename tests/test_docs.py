@@ -126,8 +126,8 @@ def test_the_docs_tables_are_the_published_rows(study, capsys):
 
 def test_the_readmes_figures_are_the_published_rows(capsys):
     readme = (ROOT / "README.md").read_text().splitlines()
-    studies = {"MetaWorld, clean": "clean", "MetaWorld, lab rig": "lab", "Push-T": "pusht"}
-    for name, study in (studies | {"MetaWorld, all 50": "tasks", "Adroit": "adroit"}).items():
+    studies = {"MetaWorld, clean": "tasks", "MetaWorld, lab rig": "lab", "Push-T": "pusht"}
+    for name, study in (studies | {"Adroit": "adroit"}).items():
         figure = published(study, capsys)[0].splitlines()[2].split(" | ")[1]
         (row,) = (text for text in readme if text.startswith(f"| [{name}]"))
         assert f"| {figure} |" in row

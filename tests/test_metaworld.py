@@ -105,7 +105,7 @@ def test_task_names(typed):
     ("argv", "says"),
     [
         ("pick-plase", "pick-place"),
-        ("reach --execute 5", "--horizon"),
+        ("reach --execute 9", "--horizon"),
         ("reach --lam 30", "30/255"),
         ("reach --gamma -1", "gamma"),
         ("reach --demos 0", "--demos"),

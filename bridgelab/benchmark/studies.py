@@ -20,7 +20,6 @@ PERCEPTIONS = [
     "--displacement 0",
     "--perception dp3-cloud",
     "--perception dp3-cloud --displacement 0",
-    "--perception dp3",
     "--perception blind",
 ]
 STEPS = "--sampling-steps 3 --also-steps 1 2 10"
