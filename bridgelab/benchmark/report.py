@@ -66,7 +66,8 @@ def difference(cells: Sequence[Cell], reference: Sequence[Cell]) -> str:
     gaps = [rate([a]) - rate([b]) for a, b in zip(cells, reference)]
     if len(gaps) < 2 or np.isnan(gaps).any() or cells == reference:
         return ""
-    return f"{np.mean(gaps):+.1f} +- {half_width(gaps):.1f}"
+    interval = f" +- {half_width(gaps):.1f}" if len(gaps) > 2 else ""  # of two it says nothing
+    return f"{np.mean(gaps):+.1f}{interval}"
 
 
 def mean_score(tallies: list[dict[str, Any]], episodes: int) -> str:
