@@ -36,7 +36,6 @@ class Settings(Job):
     view: View = View()
     trial: Trial = Trial(execute=2)
     optimiser: Optimiser = "soap"
-    """soap is AdamW along each layer's principal axes: a dearer step, but far fewer are needed."""
     # The state is the hand and both fingertips, and an action of 1 moves the hand by 1 cm.
     config: Config = Config(
         hand=(0, 3, 6),
@@ -58,7 +57,7 @@ class Settings(Job):
         return Lab if self.rig == "lab" else self.view.kind
 
     def implied(self) -> dict[str, Any]:
-        flags: dict[str, Any] = {"execute": min(2, self.config.horizon)}
+        flags: dict[str, Any] = {"execute": min(self.trial.execute, self.config.horizon)}
         if not self.augment.displacement:
             flags |= vars(Augment())
         if self.method == "bridge" and self.config.prediction == "noise":

@@ -34,7 +34,6 @@ class Settings(Job):
     view: View = View()
     trial: Trial = Trial(execute=2)
     optimiser: Optimiser = "soap"
-    """soap is AdamW along each layer's principal axes: a dearer step, but far fewer are needed."""
     config: Config = Config(
         points=48, strays=0, features=128, widths=(64, 64, 128), steps=1000, lr=4e-3
     )
