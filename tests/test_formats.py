@@ -29,3 +29,25 @@ def test_a_format_1_policy_acts_as_it_did_also_when_saved_again(file, tmp_path):
         for steps, expected in zip((1, None), then[file.stem]):
             actions = [loaded.act(*seen, steps, 7) for seen in zip(then["points"], then["state"])]
             np.testing.assert_allclose(actions, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("file", sorted((FOLDER / "format-2").glob("*.pt")), ids=lambda f: f.stem)
+def test_a_format_2_policy_acts_as_it_did_also_when_saved_again(file, tmp_path):
+    """The observations have holes, a far point, a far-off state and an angle past its seam."""
+    then = np.load(file.with_name("expected.npz"))
+    policy = load_policy(file)
+    policy.save(tmp_path / "again.pt")
+    clouds = then["points"] if policy.sizes[0] else [None] * len(then["state"])
+    for loaded in policy, load_policy(tmp_path / "again.pt"):
+        for steps, expected in zip((3, None), then[file.stem]):
+            actions = [loaded.act(*seen, steps, 7) for seen in zip(clouds, then["state"])]
+            np.testing.assert_allclose(actions, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["hand", "noise-horizon-6"])
+def test_a_format_1_policy_that_was_saved_as_format_2_acts_as_it_did(name):
+    then = np.load(FOLDER / "format-1/expected.npz")
+    policy = BridgePolicy.load(FOLDER / f"format-1/saved-again/{name}.pt")
+    for steps, expected in zip((1, None), then[name]):
+        actions = [policy.act(*seen, steps, 7) for seen in zip(then["points"], then["state"])]
+        np.testing.assert_allclose(actions, expected, atol=1e-4)
