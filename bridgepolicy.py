@@ -6,7 +6,7 @@ about the observation. Here the observation *is* the start:
 
     points, state --aligner--> x_T --sampler and U-Net--> x_0, the next few actions
 
-Part 1 is the paper, from the schedule to Algorithms 1 and 2. Part 2 puts it to use.
+Part 1 is the paper, from the bridge to Algorithms 1 and 2. Part 2 puts it to use.
 
 Shapes: B batch, P points, D coordinates of a point, S state numbers, H horizon, A action numbers,
 and in the aligner Q queries, d numbers in a query or key, V numbers in a value, F features.
@@ -21,9 +21,10 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache, cached_property
+from functools import cache
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -42,10 +43,7 @@ Prediction = Literal["x0", "noise"]
 
 # ==== PART 1: THE PAPER =========================================================================
 
-# ---- The bridge: Eq. 11 and Eq. 1 to 5 ---------------------------------------------------------
-
-OFFSET = 0.008  # Eq. 11's s
-THETA_BAR_T = -math.log(0.005)  # uncontrolled, 0.5% of x_0 is left at T, as in UniDB [scale]
+# ---- The bridge: Eq. 1 to 5 --------------------------------------------------------------------
 
 
 def like(x: Tensor, coefficients: Iterable[Tensor]) -> list[Tensor]:
@@ -87,34 +85,13 @@ class Schedule:
         require(self.gamma > 0, "gamma weighs a squared distance: it must be positive, or inf")
         require(self.T >= 2, "T counts time steps and must be at least 2")
 
-    def cosine(self, t: Time) -> Tensor:
-        """Eq. 11, the flipped cosine: the shape of theta."""
-        t = torch.as_tensor(t, dtype=torch.float64)
-        angle = (t / self.T + OFFSET) / (1 + OFFSET) * math.pi / 2
-        first = OFFSET / (1 + OFFSET) * math.pi / 2
-        return 1 - angle.cos() ** 2 / math.cos(first) ** 2
-
-    def cosine_area(self, t: Time) -> Tensor:
-        """The integral of Eq. 11 from 0 to t, by cos^2 a = (1 + cos 2a) / 2."""
-        t = torch.as_tensor(t, dtype=torch.float64)
-        speed = math.pi / 2 / (1 + OFFSET) / self.T  # of Eq. 11's angle
-        first = OFFSET * self.T * speed
-        turned = speed * t
-        under_cos2 = (turned + turned.sin() * (2 * first + turned).cos()) / (2 * speed)
-        return t - under_cos2 / math.cos(first) ** 2
-
-    @cached_property
-    def height(self) -> Tensor:
-        """The factor on Eq. 11 that makes its whole integral THETA_BAR_T."""
-        return THETA_BAR_T / self.cosine_area(self.T)
-
     def theta(self, t: Time) -> Tensor:
-        """The rate at which x drifts towards x_T."""
-        return self.height * self.cosine(t)
+        """The rate at which x drifts towards x_T. Any positive one would do: take it as given."""
+        return height(self.T) * cosine(t, self.T)  # Eq. 11, at the end of this part
 
     def theta_bar(self, t: Time) -> Tensor:
         """The integral of theta from 0 to t."""
-        return self.height * self.cosine_area(t)
+        return height(self.T) * cosine_area(t, self.T)
 
     def g2(self, t: Time) -> Tensor:
         """Eq. 1: g^2, the variance that the noise adds per unit of time."""
@@ -149,6 +126,9 @@ class Schedule:
         """Eq. 5: going back from s to t < s, x_t = c_s x_s + c_0 x_0 + c_T x_T + delta noise.
 
         This is the exact distribution of x_t given x_s, x_0 and x_T, and gamma cancels. [step]
+        In the paper's symbols, c_s = rho_t / rho_s and c_0 = (kappa_t - c_s kappa_s) / kappa_0.
+        Its rho_t is sigma2(0, t), and its kappa_t is 1 / gamma + sigma2(t, T), each over lam^2
+        and times the exponential of theta's integral over the same stretch of time.
         """
         whole = self.sigma2(0, s)
         before = self.sigma2(0, t)
@@ -245,37 +225,8 @@ def loss_factors(
 
 # ---- The aligner: Eq. 7 to 9 -------------------------------------------------------------------
 
-NEAR = 0.12  # how far "near the hand" reaches, in radii of the scene: a few centimetres
-ZOOM = 4.0  # enlarges what is measured from the hand, so that it outweighs absolute positions
 SHARP = 8.0  # LayerNorm's first weight. At 1, queries start too blurred to find small things
 VALUES = 8  # learned features in a point's value, beside its place
-
-
-def mlp(*sizes: int) -> nn.Sequential:
-    """Linear layers of these sizes, each followed by a ReLU."""
-    layers: list[nn.Module] = []
-    for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return nn.Sequential(*layers)
-
-
-def from_hand(points: Tensor, state: Tensor, hand: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The scene as the hand sees it, since a grasp depends on millimetres between the two. [hand]
-
-    `hand` lists the state columns where its position, then each fingertip's, begins. With none,
-    the view is from the scene's centre. Returns o_pc, o_s and each point's place in this view.
-    """
-    dim = points.shape[2]
-    positions = [state[:, i : i + dim] for i in hand]
-    origin = positions[0] if hand else torch.zeros_like(state[:, :1])
-    tips = [ZOOM * (tip - origin) for tip in positions[1:]]
-    offsets = points - origin[:, None]  # (B, P, D)
-    near = NEAR / (NEAR + offsets.norm(dim=2, keepdim=True))  # 1 at the hand, 0 far from it
-    lens = offsets * near / NEAR  # spreads out what is near, and stays shorter than 1
-    places = ZOOM * offsets
-    o_pc = torch.cat([points, places, ZOOM * lens, ZOOM * near], 2)  # (B, P, 3 D + 1)
-    o_s = torch.cat([state, *tips], 1)
-    return o_pc, o_s, places
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -285,6 +236,14 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """
     scores = queries @ keys.mT / math.sqrt(keys.shape[-1])  # (B, Q, P)
     return scores.softmax(-1) @ values
+
+
+def mlp(*sizes: int) -> nn.Sequential:
+    """Linear layers of these sizes, each followed by a ReLU."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(sizes):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers)
 
 
 class Aligner(nn.Module):
@@ -307,7 +266,7 @@ class Aligner(nn.Module):
 
     def forward(self, points: Tensor, state: Tensor) -> Tensor:
         """The first lines of both algorithms. Returns the observation's features, (B, F)."""
-        o_pc, o_s, places = from_hand(points, state, self.hand)
+        o_pc, o_s, places = from_hand(points, state, self.hand)  # the observation; see below
         z_s = self.state_mlp(o_s).unflatten(1, (self.queries, -1))  # Eq. 7, (B, Q, d)
         z_pc = self.point_mlp(o_pc)  # Eq. 7, (B, P, d)
         values = torch.cat([places, self.value(z_pc)], 2)  # (B, P, V): where, and what
@@ -327,6 +286,31 @@ def clip_loss(actions: Tensor, x_T: Tensor, tau: float) -> Tensor:
 def kl_loss(mean: Tensor, log_std: Tensor) -> Tensor:
     """Eq. 9: the KL divergence of x_T's Gaussian from N(0, I), averaged over its numbers. [kl]"""
     return ((mean**2 + (2 * log_std).exp() - 1) / 2 - log_std).mean()
+
+
+# ---- Our addition: the aligner's view from the hand --------------------------------------------
+
+NEAR = 0.12  # how far "near the hand" reaches, in radii of the scene: a few centimetres
+ZOOM = 4.0  # enlarges what is measured from the hand, so that it outweighs absolute positions
+
+
+def from_hand(points: Tensor, state: Tensor, hand: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The scene as the hand sees it, since a grasp depends on millimetres between the two. [hand]
+
+    `hand` lists the state columns where its position, then each fingertip's, begins. With none,
+    the view is from the scene's centre. Returns o_pc, o_s and each point's place in this view.
+    """
+    dim = points.shape[2]
+    positions = [state[:, i : i + dim] for i in hand]
+    origin = positions[0] if hand else torch.zeros_like(state[:, :1])
+    tips = [ZOOM * (tip - origin) for tip in positions[1:]]
+    offsets = points - origin[:, None]  # (B, P, D)
+    near = NEAR / (NEAR + offsets.norm(dim=2, keepdim=True))  # 1 at the hand, 0 far from it
+    lens = offsets * near / NEAR  # spreads out what is near, and stays shorter than 1
+    places = ZOOM * offsets
+    o_pc = torch.cat([points, places, ZOOM * lens, ZOOM * near], 2)  # (B, P, 3 D + 1)
+    o_s = torch.cat([state, *tips], 1)
+    return o_pc, o_s, places
 
 
 # ---- The network -------------------------------------------------------------------------------
@@ -468,15 +452,49 @@ class Bridge(nn.Module):
         return sample(self.schedule, denoise, x_T, times, noise)
 
 
+# ---- Eq. 11: the shape of theta ----------------------------------------------------------------
+
+OFFSET = 0.008  # Eq. 11's s
+THETA_BAR_T = -math.log(0.005)  # uncontrolled, 0.5% of x_0 is left at T, as in UniDB [scale]
+
+
+def cosine(t: Time, T: int) -> Tensor:
+    """Eq. 11, the flipped cosine, which rises from 0 to 1."""
+    t = torch.as_tensor(t, dtype=torch.float64)
+    angle = (t / T + OFFSET) / (1 + OFFSET) * math.pi / 2
+    first = OFFSET / (1 + OFFSET) * math.pi / 2
+    return 1 - angle.cos() ** 2 / math.cos(first) ** 2
+
+
+def cosine_area(t: Time, T: int) -> Tensor:
+    """The integral of Eq. 11 from 0 to t, by cos^2 a = (1 + cos 2a) / 2."""
+    t = torch.as_tensor(t, dtype=torch.float64)
+    speed = math.pi / 2 / (1 + OFFSET) / T  # of Eq. 11's angle
+    first = OFFSET * T * speed
+    turned = speed * t
+    under_cos2 = (turned + turned.sin() * (2 * first + turned).cos()) / (2 * speed)
+    return t - under_cos2 / math.cos(first) ** 2
+
+
+@cache
+def height(T: int) -> float:
+    """The factor on Eq. 11 that makes its whole integral THETA_BAR_T."""
+    return THETA_BAR_T / float(cosine_area(T, T))
+
+
 # ==== PART 2: USING IT. A reader of the paper can stop here. ====================================
 
 # ---- Settings ----------------------------------------------------------------------------------
 
 
-def require(condition: object, message: str) -> None:
+class Refused(ValueError):
+    """An observation that the policy will not act on, such as a dead camera's."""
+
+
+def require(condition: object, message: str, kind: type[Exception] = ValueError) -> None:
     """Refuse bad input where it enters."""
     if not condition:
-        raise ValueError(message)
+        raise kind(message)
 
 
 @dataclass(frozen=True)
@@ -505,14 +523,13 @@ class Config:
     weight_decay: float = 0.1  # AdamW's weight decay
     layer_norm: bool = True  # Eq. 7: end the points' MLP with LayerNorm, or else with a ReLU
     strays: float = 0.05  # the largest share of a training cloud that is thrown about at random
-    slip: float = 3.5  # with absolute targets and no hand: noise on the state, in mean moves
 
     def __post_init__(self) -> None:
         Schedule(self.lam, self.gamma, self.T)  # checks those three
         counts = "horizon sampling_steps points point_width queries features widths steps batch"
         for name in *counts.split(), "tau", "lr":
             require(np.all(np.array(getattr(self, name)) > 0), f"{name} must be positive")
-        for name in "alpha", "beta", "hand", "weight_decay", "slip":
+        for name in "alpha", "beta", "hand", "weight_decay":
             require(np.all(np.array(getattr(self, name)) >= 0), f"{name} must not be negative")
         require(0 <= self.strays < 1, "strays is a share: from 0 up to, but not, 1")
         require(self.predict in (None, "x0", "noise"), "predict must be x0 or noise")
@@ -527,95 +544,82 @@ class Config:
         """What the U-Net predicts."""
         return self.predict or ("noise" if self.weighting in FOR_NOISE else "x0")
 
-    def check_sampling(self, calls: int) -> None:
-        enough = calls >= 3 or self.prediction == "x0"
-        reason = "near T, the x_0 that a predicted noise implies is mostly error"
-        require(enough, f"noise prediction needs at least 3 sampling steps: {reason}")
-
 
 # ---- Data, and their units ---------------------------------------------------------------------
 
-RARE = 0.006  # a value may be a glitch if it occurs in no more than this share of the frames
+RARE = 0.006  # a value stands out if no more than this share of the frames are like it,
 FAR = 2.0  # and if it lies this many times the others' range away from them
-BOUND = 2.0  # a scaled input stops here: half its recorded range beyond either end
-Array = NDArray[np.float32]
 
 
 class Batch(NamedTuple):
     """Frames in the data's own units: what was seen, and the H actions that came next."""
 
-    points: Tensor  # (B, P, D); (B, 0, 0) with no camera
+    points: Tensor  # (B, P, D); (B, 0, 0) with no camera; or whatever your own encoder takes
     state: Tensor  # (B, S)
     actions: Tensor  # (B, H, A)
 
 
-def floats(x: Any) -> Tensor:
-    return torch.from_numpy(np.require(x, np.float32, ["C", "W"]))
+class Columns(NamedTuple):
+    """What the numbers mean. This file never guesses it; bridgelab.cleaning.clean works it out."""
+
+    state: Mapping[int, float] = {}  # an angle's whole turn, or 0: take the column as it is
+    action: Mapping[int, float] = {}  # the same
+    targets: Mapping[int, int] | None = None  # for an absolute target, the state that follows it
 
 
-def measured(points: Tensor) -> Tensor:
-    """Which points are real: not a depth camera's NaN or infinite holes, nor zero padding."""
-    size = points.abs().sum(-1)
-    return (size > 0) & (size < math.inf)
+def tensor(x: Any, dtype: Any = None) -> Tensor:
+    """Fractions become float32. Whole numbers, such as pixels, stay as they are."""
+    x = np.asarray(x, dtype)
+    return torch.from_numpy(np.require(x, "f4" if x.dtype.kind == "f" else x.dtype, ["C", "W"]))
 
 
-def diagonal(clouds: Tensor) -> Tensor:
-    """The diagonal of the box around a cloud, or around each of a batch."""
-    if not clouds.numel():
-        return torch.zeros(())
-    return (clouds.amax(-2) - clouds.amin(-2)).norm(dim=-1)
-
-
-def chunk(
-    points: ArrayLike | None,
-    state: ArrayLike,
-    action: ArrayLike,
-    episode_ends: ArrayLike,
-    horizon: int,
-) -> Batch:
+def chunk(points: Any, state: Any, action: Any, episode_ends: ArrayLike, horizon: int) -> Batch:
     """Pair frame t with actions t to t + H - 1. Past an episode's end its last action repeats."""
-    states, actions = floats(state), floats(action)
-    clouds = torch.zeros(len(states), 0, 0) if points is None else floats(points)
+    state, action = tensor(state, np.float32), tensor(action, np.float32)
+    points = torch.zeros(len(state), 0, 0) if points is None else tensor(points)
     ends = np.ravel(episode_ends).astype(np.int64)
-    ranks = clouds.ndim, states.ndim, actions.ndim
-    require(ranks == (3, 2, 2), "expected shapes (N, P, D), (N, S) and (N, A)")
-    lengths = {len(clouds), len(states), len(actions)}
-    require(lengths == {ends[-1]}, "all arrays must have episode_ends[-1] frames")
+    require(state.ndim == action.ndim == 2, "the state must be (N, S) and the action (N, A)")
+    require(len(points) == len(state) == len(action) == ends[-1], "N must be episode_ends[-1]")
     require(np.all(np.diff(ends, prepend=0) > 0), "episode_ends must rise: it is cumulative")
-    clouds = clouds[..., :3]  # without colour
-    faults = {
-        "state is NaN or infinite": ~states.isfinite().all(1),
-        "action is NaN or infinite": ~actions.isfinite().all(1),
-    }
-    if clouds.numel():
-        seen = [measured(some).any(1) for some in clouds.split(256)]
-        faults["point_cloud has only NaN, infinite or zero points"] = ~torch.cat(seen)
-    for fault, where in faults.items():
-        require(not where.any(), f"{fault} in frame {where.int().argmax()}")
-    frames = np.arange(len(states))
-    last = ends[np.searchsorted(ends, frames, side="right")] - 1
-    index = np.minimum(frames[:, None] + np.arange(horizon), last[:, None])
-    return Batch(clouds, states, actions[index])
+    for name, x in ("state", state), ("action", action):
+        bad = ~x.isfinite().all(1)
+        require(not bad.any(), f"{name} is NaN or infinite in frame {bad.int().argmax()}")
+    frames = np.arange(len(state))
+    last = np.repeat(ends - 1, np.diff(ends, prepend=0))  # of each frame's episode
+    moves = (action[np.minimum(frames + 1, last)] - action).abs()
+    copies = torch.stack([((action - x[:, None]).abs() < moves / 5).sum(0) for x in state.T])
+    stale = copies.amax(0) > 0.6 * (moves > 0).sum(0)
+    varied = torch.tensor([len(column.unique()) > 3 for column in action.T])  # unlike a switch
+    fix = "each action repeats its frame's state: record action[t] = state[t + 1]"
+    require(2 * (stale & varied).sum() <= varied.sum(), fix)
+    return Batch(points, state, action[np.minimum(frames[:, None] + range(horizon), last[:, None])])
 
 
-def robust_range(x: Tensor, repeats: int = 1) -> tuple[Tensor, Tensor]:
-    """Each column's lowest and highest value, but for rare ones far from all the others.
-
-    A glitch may stand in `repeats` rows, as it does in overlapping chunks.
-    """
+def robust_range(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's lowest and highest value, without the few that stand out."""
     x = x.sort(0).values
-    rare = min(repeats * math.ceil(RARE * len(x) / repeats), len(x) // 4)
-    once = min(repeats, rare)
+    rare = min(math.ceil(RARE * len(x)), len(x) // 4)
     varies = x[-1 - rare] > x[rare]  # if not, a value that recurs is the column's whole point
-    low = torch.where(varies, x[rare], x[once])
-    high = torch.where(varies, x[-1 - rare], x[-1 - once])
+    low = torch.where(varies, x[rare], x[min(1, rare)])
+    high = torch.where(varies, x[-1 - rare], x[-1 - min(1, rare)])
     sound = (x >= low - FAR * (high - low)) & (x <= high + FAR * (high - low))
     return x.where(sound, low).amin(0), x.where(sound, high).amax(0)
 
 
-def wrap(x: Tensor, centre: Tensor | float, period: Tensor) -> Tensor:
-    """Move angles by whole turns to where they are nearest the centre. Period 0: not an angle."""
-    return x - period * ((x - centre) / period.clamp(min=1)).round()
+def check_declared(data: Batch, columns: Columns) -> None:
+    """Refuse what has two readings, if neither is declared: a turn, and an action that is wild."""
+    fix = "let bridgelab.cleaning.clean read the recording, or give for_data the columns"
+    goes_on = (data.actions[:-1, 1:] == data.actions[1:, :-1]).flatten(1).all(1)  # chunks overlap
+    episode = F.pad((~goes_on).cumsum(0), (1, 0))
+    action = data.actions[:, 0]
+    for name, x, known in ("state", data.state, columns.state), ("action", action, columns.action):
+        jumps = x.diff(dim=0)[goes_on, :, None].abs() / torch.tensor([2 * math.pi, 360])
+        turning = {*((jumps > 0.95) & (jumps < 1.002)).nonzero()[:, 1].tolist()} - {*known}
+        require(not turning, f"{name} column {turning} jumps a whole turn, as an angle does: {fix}")
+    wild = action != action.clamp(*robust_range(action))
+    for j in {*wild.nonzero()[:, 1].tolist()} - {*columns.action}:
+        usual = 2 * len(episode[wild[:, j]].unique()) > 2 + episode[-1]  # as a trigger's pull is
+        require(usual, f"action column {j} is wild in frame {wild[:, j].int().argmax()}: {fix}")
 
 
 class Scale(nn.Module):
@@ -626,221 +630,216 @@ class Scale(nn.Module):
         self.centre = nn.Buffer(torch.zeros(size))
         self.reach = nn.Buffer(torch.zeros(size))
         self.inverse = nn.Buffer(torch.zeros(size))
+        self.low = nn.Buffer(torch.full([size], -math.inf))  # no value is believed beyond these
+        self.high = nn.Buffer(torch.full([size], math.inf))
+        self.period = nn.Buffer(torch.zeros(size))  # an angle's whole turn
+        self.heading = nn.Buffer(torch.zeros(size))  # its mean direction
+        self.middle = nn.Buffer(torch.zeros(size))  # of the turn in which it was recorded
 
-    def fit(self, low: Tensor, high: Tensor) -> None:
-        self.centre[:] = (high + low) / 2
-        self.reach[:] = (high - low) / 2
+    def fit(self, low: Tensor, high: Tensor, columns: slice = slice(None)) -> None:
+        self.centre[columns] = (high + low) / 2
+        self.reach[columns] = (high - low) / 2
         varies = self.reach > 1e-7 + 3e-7 * self.centre.abs()  # by more than float32's rounding
         self.inverse[:] = torch.where(varies, 1 / self.reach, 0)
+
+    def fit_angles(self, x: Tensor, turns: Mapping[int, float]) -> Tensor:
+        """Returns x with each angle's jump moved to the side opposite its heading."""
+        for i in filter(turns.get, turns):
+            self.period[i] = turn = turns[i]
+            self.heading[i] = (2j * math.pi * x[:, i] / turn).exp().mean().angle() * turn / math.tau
+            self.middle[i] = ((x[:, i].min() + x[:, i].max()) / turn).round() * turn / 2
+        return self.wrap(x, self.heading)
+
+    def wrap(self, x: Tensor, about: Tensor | float) -> Tensor:
+        """Move angles by whole turns, to where they are nearest `about`."""
+        return x - self.period * ((x - about) / self.period.where(self.period > 0, 1)).round()
+
+    def hold(self, x: Tensor) -> Tensor:
+        return self.wrap(x, self.heading).clamp(self.low, self.high)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.centre) * self.inverse
 
-    def undo(self, x: Tensor) -> Tensor:
+    def undo(self, x: Tensor | float) -> Tensor:
         return self.centre + x * self.reach
 
 
-class Range(nn.Module):
-    """Where each column of a recording lay, and which columns are angles that wrap around."""
+# ---- Observations ------------------------------------------------------------------------------
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.low = nn.Buffer(torch.full([size], -math.inf))
-        self.high = nn.Buffer(torch.full([size], math.inf))
-        self.period = nn.Buffer(torch.zeros(size))
-        self.heading = nn.Buffer(torch.zeros(size))  # an angle's mean direction
-        self.middle = nn.Buffer(torch.zeros(size))  # of the turn in which it was recorded
-
-    def fit(self, x: Tensor, repeats: int = 1) -> None:
-        """An angle fills one turn, in radians or degrees, and jumps from end to end."""
-        jump = x.diff(dim=0, prepend=x[:1]).abs()
-        low, high = robust_range(x, repeats)
-        for turn in 2 * math.pi, 360.0:
-            for middle in 0.0, turn / 2:
-                within = torch.maximum(high - middle, middle - low) < 0.501 * turn
-                leaps = (jump > 0.95 * turn).any(0) & (high - low > 0.95 * turn)
-                angle = within & leaps
-                phase = x[:, angle] * 2 * math.pi / turn
-                heading = torch.atan2(phase.sin().mean(0), phase.cos().mean(0))
-                self.heading[angle] = heading * turn / (2 * math.pi)
-                self.period[angle] = turn
-                self.middle[angle] = middle
-        self.low[:], self.high[:] = robust_range(self.unwrap(x), repeats)
-
-    def unwrap(self, x: Tensor) -> Tensor:
-        """Move each angle's jump to the side opposite its heading."""
-        return wrap(x, self.heading, self.period)
-
-    def clip(self, x: Tensor) -> Tensor:
-        """The nearest values within the range, with angles as they were recorded."""
-        return wrap(self.unwrap(x).clamp(self.low, self.high), self.middle, self.period)
+BEYOND = "the data lie beyond this policy's ranges: make a new one with for_data, from all of them"
 
 
-def bulk(x: Tensor) -> Tensor:
-    """The width of the middle nine tenths of each column."""
-    x = x.sort(0).values
-    return x[-1 - len(x) // 20] - x[len(x) // 20]
+def measured(points: Tensor) -> Tensor:
+    """Which points are real: not a depth camera's NaN or infinite holes, nor zero padding."""
+    size = points.abs().sum(-1)
+    return (size > 0) & (size < math.inf)
 
 
-def followed(state: Tensor, action: Tensor, recorded: Range) -> Tensor:
-    """(S, A), with a 1 where an action is an absolute target that a state column follows.
+def diagonal(points: Tensor) -> Tensor:
+    return (points.amax(0) - points.amin(0)).norm()
 
-    Such an action stays near that column, and varies much less as an offset from it.
+
+class Cloud(Scale):
+    """The eye for points: all that is done to them before an encoder sees them.
+
+    An encoder of anything else gets that untouched, or names a class like this one as its `eye`.
     """
-    follows = torch.zeros(state.shape[1], action.shape[1])
-    for j, column in enumerate(recorded.unwrap(action).T):
-        offsets = wrap(column[:, None] - state, 0, recorded.period[j])
-        near = offsets.median(0).values.abs() < bulk(column)
-        bulks = bulk(offsets).where(near, math.inf)
-        switch = len(column.unique()) <= 3  # a gripper: what matters is its setting
-        if bulks.min() < 0.7 * bulk(column) and not switch:
-            follows[bulks.argmin(), j] = 1
-    return follows
 
+    def __init__(self, config: Config, dim: int, state: int) -> None:
+        super().__init__(dim)
+        require(all(i + dim <= state for i in config.hand), f"hand must fit {state} state numbers")
+        self.config = config
+        self.dim = dim
+        self.size = nn.Buffer(torch.zeros(()))  # how wide a recorded cloud typically was
 
-class Workspace(nn.Module):
-    """The box in which points make sense: the recorded one, grown by half its diagonal."""
+    def survey(self, data: Batch, scale_state: Scale) -> None:
+        """Measure a recording. Points count within its box, grown by half the diagonal."""
+        some = data.points[:: 1 + data.points.numel() // 10**6, :, : self.dim].float()  # plenty
+        require(measured(some).any(), "point_cloud has only NaN, infinite or zero points")
+        places = [slice(i, i + self.dim) for i in self.config.hand]
+        scene = [some[measured(some)], *(data.state[:, place] for place in places[:1])]
+        scene = [x.clamp(*robust_range(x)) for x in scene]  # the points, and any hand
+        centre = scene[0].mean(0)
+        radius = sum((x - centre).square().sum(1).mean() for x in scene) ** 0.5
+        self.fit(centre - radius, centre + radius)  # one length keeps shapes undistorted
+        whole = torch.cat(scene)
+        self.low[:] = whole.amin(0) - diagonal(whole) / 2
+        self.high[:] = whole.amax(0) + diagonal(whole) / 2
+        self.size.fill_(np.median([diagonal(self.accept(cloud)[0]) for cloud in some[:200]]))
+        for place in places:  # positions in the state are scaled as points are
+            scale_state.fit(centre - radius, centre + radius, place)
+            scale_state.low[place], scale_state.high[place] = self.low, self.high
 
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.low = nn.Buffer(torch.full([dim], -math.inf))
-        self.high = nn.Buffer(torch.full([dim], math.inf))
-
-    def fit(self, *places: Tensor) -> None:
-        corners = torch.stack([corner for some in places for corner in robust_range(some)])
-        low, high = corners.aminmax(dim=0)
-        margin = (high - low).norm() / 2
-        self.low[:] = low - margin
-        self.high[:] = high + margin
-
-    def forward(self, points: Tensor) -> Tensor:
-        """Which points to use."""
+    def usable(self, points: Tensor) -> Tensor:
         return measured(points) & ((points >= self.low) & (points <= self.high)).all(-1)
 
-    def draw(self, clouds: Tensor, count: int, strays: float) -> Tensor:
-        """`count` usable points of each cloud. A few become strays, so that those are ignored."""
-        usable = self(clouds)
-        count = min(count, clouds.shape[1])
-        rank = torch.arange(count, device=clouds.device)
-        order = (usable + torch.rand_like(clouds[..., 0])).topk(count).indices  # usable ones first
-        order = order.gather(1, rank % usable.sum(1, keepdim=True).clamp(min=1))
-        points = clouds.take_along_dim(order[..., None], 1)
-        share = strays * torch.rand_like(points[:, :1, 0]) ** 2  # most clouds get few or none
-        stray = (rank + 1 <= share * count) | ~usable.any(1, keepdim=True)
-        anywhere = self.low.lerp(self.high, torch.rand_like(points))
-        return torch.where(stray[..., None], anywhere, points)
+    def prepare(self, recorded: Tensor) -> Callable[[Tensor], Tensor]:
+        """To train: a function from frame numbers to some usable points of each."""
+        clouds = recorded[..., : self.dim].float()
+        real = torch.cat([measured(some).sum(1) for some in clouds.split(256)])
+        require(real.all(), f"point_cloud has only NaN or zero points in frame {real.argmin()}")
+        usable = torch.cat([self.usable(some) for some in clouds.split(256)])
+        require(usable.sum() > 0.9 * real.sum(), BEYOND)
+        rank = torch.arange(min(self.config.points, clouds.shape[1]), device=clouds.device)
+
+        def draw(frames: Tensor) -> Tensor:
+            good = usable[frames]
+            order = (good + torch.rand(good.shape, device=good.device)).topk(len(rank)).indices
+            order = order.gather(1, rank % good.sum(1, keepdim=True).clamp(min=1))
+            points = clouds[frames[:, None], order]
+            share = self.config.strays * torch.rand_like(points[:, :1, 0]) ** 3  # mostly small
+            stray = (torch.rand_like(points[..., 0]) < share) | ~good.any(1, keepdim=True)
+            anywhere = self.low.lerp(self.high, torch.rand_like(points))
+            return torch.where(stray[..., None], anywhere, points)  # so that strays get ignored
+
+        return draw
+
+    def accept(self, seen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """To act: the usable points of one cloud, and which reasons to refuse it apply."""
+        coloured = self.dim == 3 and seen.shape[1:] in [(4,), (6,)] and len(seen) != 3
+        fits = coloured or seen.shape[1:] == (self.dim,)
+        require(fits, f"each state needs points (P, {self.dim}), not {tuple(seen.shape)}")
+        cloud = F.pad(seen[:, : self.dim].float(), (0, 0, 0, 1))  # a hole, so that none is empty
+        usable = self.usable(cloud)
+        count = usable.sum()
+        points = cloud[usable | (count == 0)]
+        size = diagonal(points)
+        return points, {
+            "most points are far off: check the units and frame": 2 * count < measured(cloud).sum(),
+            "a cloud has no usable point: all are NaN, infinite or zero": count == 0,
+            "the cloud is far too small: check its units": (size > 0) & (size < self.size / 200),
+        }
+
+    def show(self, seen: Tensor, state: Tensor) -> Tensor:
+        return self(seen[..., : self.dim])
 
 
 # ---- The policy --------------------------------------------------------------------------------
 
-# An encoder is made from (config, dim, state), and a head from (config, action).
-Part = Callable[..., Any]
+Part = Callable[..., Any]  # an encoder, made from (config, dim, state); a head, (config, action)
+UNDECLARED = Columns()
 
 
 class BridgePolicy(nn.Module):
     """An encoder and an action head, and the way between the data's units and theirs."""
 
-    parts: tuple[Part, Part] = Aligner, Bridge  # the encoder and head, unless others are passed
-
     def __init__(
-        self,
-        config: Config,
-        dim: int,
-        state: int,
-        action: int,
-        encoder: Part | None = None,
-        head: Part | None = None,
+        self, config: Config, *sizes: Any, encoder: Part = Aligner, head: Part = Bridge
     ) -> None:
         super().__init__()
-        require(all(i + dim <= state for i in config.hand), f"hand must fit {state} state numbers")
+        dim, state, action = self.sizes = sizes  # dim: a cloud's D, 0, or another thing's shape
+        fix = "transpose (N, 3, P), keep xyz alone, or pass an encoder for images"
+        require(type(dim) is int or encoder is not Aligner, f"a cloud is (P, 3), not {dim}: {fix}")
         require(dim or not config.hand, "hand places the hand in a cloud, and there is none")
+        eye = getattr(encoder, "eye", Cloud if dim and type(dim) is int else None)
         self.config = replace(config, predict=config.prediction)
-        self.sizes = dim, state, action
         self.notes: dict[str, Any] = {}  # saved with the weights: the sensor's settings, say
-        self.aligner = (encoder or self.parts[0])(self.config, dim, state)
-        self.head = (head or self.parts[1])(self.config, action)
-        self.workspace = Workspace(dim)
-        self.state_range = Range(state)
-        self.action_range = Range(action)
-        self.follows = nn.Buffer(torch.zeros(state, action))
-        self.scale_points = Scale(dim)
+        self.eye: Any = eye(self.config, dim, state) if eye else None
+        self.aligner = encoder(self.config, dim, state)
+        self.head = head(self.config, action)
         self.scale_state = Scale(state)
         self.scale_action = Scale(action)
-        self.bound = nn.Buffer(torch.full([state], math.inf))  # on the scaled state
-        self.cloud_size = 0.0  # how wide a recorded cloud typically was
-        self.layout: tuple[int, list[int]] | None = None  # a wider state's size, and our columns
-        self.trained = False
+        self.follows = nn.Buffer(torch.zeros(state, action))  # 1: learnt as an offset from it
+        self.trained = nn.Buffer(torch.tensor(False))
 
     @classmethod
     def for_data(
-        cls, data: Batch, config: Config, encoder: Part | None = None, head: Part | None = None
+        cls, data: Batch, config: Config, *, columns: Columns = UNDECLARED, **parts: Part
     ) -> Self:
-        """An untrained policy whose sizes and scaling suit the data."""
+        """An untrained policy whose sizes and scaling suit the data. Parts: encoder and head."""
         require(data.actions.shape[1] == config.horizon, "the data were chunked to another horizon")
-        config.check_sampling(config.sampling_steps)
         if config.predict == "x0" and config.weighting in FOR_NOISE:
             problem = f"with x0, the {config.weighting} weights train little but t = 1"
             warnings.warn(f"{problem}: leave predict unset to predict the noise", stacklevel=2)
-        sizes = data.points.shape[2], data.state.shape[1], data.actions.shape[2]
-        policy = cls(config, *sizes, encoder, head)
-        policy.fit_observations(data.points, data.state)
-        policy.fit_actions(data.state, data.actions)
+        check_declared(data, columns)
+        shape = tuple(data.points.shape[1:])
+        cloud = len(shape) == 2 and shape[1] <= 6 and not hasattr(parts.get("encoder"), "eye")
+        dim = min(shape[1], 3) if cloud else shape
+        policy = cls(config, dim, data.state.shape[1], data.actions.shape[2], **parts)
+        policy.sampling_calls(None)  # refuses too few now, and not after training
+        scale = policy.scale_state
+        scale.fit(*robust_range(scale.fit_angles(data.state, columns.state)))
+        scale.low[:], scale.high[:] = scale.undo(-2), scale.undo(2)  # half a range beyond each end
+        if policy.eye:
+            policy.eye.survey(data, scale)
+        policy.fit_actions(data, columns)
         return policy
 
-    def fit_observations(self, clouds: Tensor, state: Tensor) -> None:
-        self.state_range.fit(state)
-        self.bound[:] = BOUND
-        low = self.state_range.low.clone()
-        high = self.state_range.high.clone()
-        if dim := clouds.shape[2]:
-            some = clouds[:: 1 + clouds.numel() // 10**6]  # plenty, however long the recording
-            hands = [state[:, i : i + dim] for i in self.config.hand[:1]]
-            self.workspace.fit(some[measured(some)], *hands)
-            self.cloud_size = float(np.median([diagonal(c[measured(c)]) for c in some[:200]]))
-            variance, centre = torch.var_mean(some[self.workspace(some)], 0, correction=0)
-            for hand in hands:  # the scene includes the hand
-                variance += (hand.clamp(*robust_range(hand)) - centre).square().mean(0)
-            radius = variance.sum().sqrt()  # one length for all axes keeps shapes undistorted
-            self.scale_points.fit(centre - radius, centre + radius)
-            for i in self.config.hand:  # positions are scaled as points are
-                low[i : i + dim] = centre - radius
-                high[i : i + dim] = centre + radius
-                self.bound[i : i + dim] = (self.workspace.high - self.workspace.low) / radius
-        self.scale_state.fit(low, high)
-
-    def fit_actions(self, state: Tensor, actions: Tensor) -> None:
-        horizon = actions.shape[1]
-        self.action_range.fit(actions.transpose(0, 1).flatten(0, 1), horizon)  # in time order
-        self.follows[:] = followed(state, actions[:, 0], self.action_range)
+    def fit_actions(self, data: Batch, columns: Columns) -> None:
+        scale = self.scale_action
+        actions = scale.fit_angles(data.actions.flatten(0, 1), columns.action)
+        scale.low[:], scale.high[:] = actions.aminmax(dim=0)
+        for j, i in (columns.targets or {}).items():
+            self.follows[i, j] = 1
+        if columns.targets is None and self.config.hand and isinstance(self.eye, Cloud):
+            first = self.config.hand[0]  # a number that stays near the hand is measured from it
+            hand = data.state[:, first : first + self.eye.dim, None]
+            gap, axis = (data.actions[:, :1] - hand).abs().mean(0).min(0)
+            self.follows[first + axis, range(len(axis))] = (gap < 0.7 * actions.std(0)).float()
         absolute = self.follows.any(0)
-        low, high = robust_range(self.offsets(state, actions).flatten(0, 1), horizon)
+        low, high = self.offsets(data.state, data.actions).flatten(0, 1).aminmax(dim=0)
         farthest = torch.maximum(-low, high)  # a robot that overshoots must be able to come back
-        self.scale_action.fit(low.where(~absolute, -farthest), high.where(~absolute, farthest))
-        lead = self.target(state, actions)[:, :2, absolute].abs().mean(0)  # of two actions
-        stale = lead[0] <= lead[-1] / 5  # the first should lead half as far as the second
-        fix = "an action says where to go next, so record action[t] = state[t + 1]"
-        require(2 * stale.sum() <= len(stale), f"each action repeats its frame's state: {fix}")
+        scale.fit(low.where(~absolute, -farthest), high.where(~absolute, farthest))
 
     def offsets(self, state: Tensor, actions: Tensor) -> Tensor:
         """Actions, with absolute targets as offsets from the state columns that follow them."""
-        origin = (state @ self.follows)[:, None]
-        centre = self.action_range.heading * (1 - self.follows.sum(0))
-        return wrap(actions - origin, centre, self.action_range.period)
+        about = self.scale_action.heading * (1 - self.follows.sum(0))
+        return self.scale_action.wrap(actions - (state @ self.follows)[:, None], about)
 
     def target(self, state: Tensor, actions: Tensor) -> Tensor:
         """x_0: the actions as the head learns them."""
         return self.scale_action(self.offsets(state, actions)).clamp(-1, 1)
 
     def command(self, state: Tensor, x_0: Tensor) -> Tensor:
-        """The way back, to actions that lie within the recorded range."""
-        origin = (state @ self.follows)[:, None]
-        return self.action_range.clip(origin + self.scale_action.undo(x_0))
+        """The way back, to actions within the recorded range, and angles as they were recorded."""
+        scale = self.scale_action
+        actions = (state @ self.follows)[:, None] + scale.undo(x_0)
+        return scale.wrap(scale.hold(actions), scale.middle)
 
     def observe(self, points: Tensor, state: Tensor) -> Tensor:
         """The features, (B, F), of usable points and a state in the data's units."""
-        state = self.scale_state(self.state_range.unwrap(state))
-        state = state.clamp(-self.bound, self.bound)
-        return self.aligner(self.scale_points(points), state)
+        points = self.eye.show(points, state) if self.eye else points
+        return self.aligner(points, self.scale_state(self.scale_state.hold(state)))
 
     def endpoint(self, features: Tensor) -> Tensor:
         """The bridge's x_T."""
@@ -848,120 +847,81 @@ class BridgePolicy(nn.Module):
 
     def loss(self, features: Tensor, x_0: Tensor) -> Tensor:
         """The head's loss: for the bridge, Algorithm 1 and Eq. 10."""
-        self.trained = True
+        self.trained.fill_(True)
         return self.head.loss(features, x_0)
 
     def generate(self, features: Tensor, calls: int, rng: torch.Generator | None) -> list[Tensor]:
         """The head's path to x_0: for the bridge, Algorithm 2."""
         return self.head.generate(features, calls, rng)
 
-    def forward(
-        self, points: Tensor, state: Tensor, calls: int, rng: torch.Generator | None = None
-    ) -> Tensor:
-        """`act` on a batch of tensors with usable points, and with no checks."""
-        path = self.generate(self.observe(points, state), calls, rng)
-        return self.command(state, path[-1])
-
     @torch.inference_mode()
     def act(
-        self,
-        points: ArrayLike | None,
-        state: ArrayLike,
-        steps: int | None = None,
-        seed: int | None = None,
-    ) -> Array:
+        self, points: Any, state: Any, steps: int | None = None, seed: int | None = None
+    ) -> NDArray[np.float32]:
         """The next H actions in the data's units, (H, A), for points (P, D) and a state (S,).
 
-        A batch, (B, P, D) and (B, S), gives (B, H, A). `steps` replaces config.sampling_steps,
-        and a seed fixes the sampler's noise.
+        A batch of each gives (B, H, A). `steps` replaces config.sampling_steps, and a seed fixes
+        the sampler's noise.
         """
-        calls = self.sampling_calls(steps)
-        self.warn_if_untrained()
+        states = tensor(state, np.float32).to(self.follows.device)
+        if states.ndim == 1:
+            return self.act(None if points is None else [points], [state], steps, seed)[0]
+        dim, size, _ = self.sizes
+        width, kept = self.notes.get("layout", (size, slice(None)))  # of a state that was wider
+        states = states[..., kept] if states.shape[1:] == (width,) else states
+        require(states.shape[1:] == (size,), f"the state must have {size} numbers")
+        require(states.isfinite().all(), "the state holds NaN or infinite numbers")
+        require(points is not None or not dim, "this policy was trained with points: give some")
+        points = points if dim else np.zeros((len(states), 0, 0))
+        require(len(points) == len(states), "a batch needs one observation for each state")
+        if not self.trained:
+            warnings.warn("this policy is untrained: train() yields, so loop over it", stacklevel=3)
         if self.training:
             self.eval()
-        clouds, states = self.as_tensors(points, state)
-        single = states.ndim == 1
-        if single:
-            clouds = self.usable_points(clouds)[None]
-            states = states[None]
-        elif not self.workspace(clouds).all():  # each cloud keeps a number of points of its own
-            return np.stack(
-                [self.act(*one, calls, seed) for one in zip(clouds.cpu(), states.cpu())]
-            )
-        size = diagonal(clouds)
-        tiny = (size > 0) & (size < self.cloud_size / 200)
-        require(not tiny.any(), "the cloud is hundreds of times too small: check its units")
+        seen = [self.accept(one)[None] for one in points]
+        groups = [torch.cat(seen)] if len({x.shape for x in seen}) == 1 else seen
+        features = torch.cat(list(map(self.observe, groups, states.chunk(len(groups)))))
         rng = None if seed is None else torch.Generator().manual_seed(int(seed))
-        actions = self(clouds, states, calls, rng).cpu().numpy()
-        require(np.isfinite(actions).all(), "no finite action: check the observation's units")
-        return actions[0] if single else actions
+        actions = self.command(states, self.generate(features, self.sampling_calls(steps), rng)[-1])
+        require(actions.isfinite().all(), "no finite action: check the units", Refused)
+        return actions.cpu().numpy()
+
+    def accept(self, observation: Any) -> Tensor:
+        seen = tensor(observation).to(self.follows.device)
+        usable, faults = self.eye.accept(seen) if self.eye else (seen, {})
+        for fault, applies in faults.items():
+            require(not applies, fault, Refused)
+        return usable
 
     def sampling_calls(self, asked: int | None) -> int:
+        """Near T, the x_0 that a predicted noise implies is mostly error. Later steps mend it."""
         calls = self.config.sampling_steps if asked is None else asked
-        require(calls >= 1, "steps must be at least 1")
-        if calls < 3 and self.bound.isfinite().all():  # format 1 had no bounds, and took any count
-            self.config.check_sampling(calls)
+        fewest = self.notes.get("fewest_steps", 3 if self.config.prediction == "noise" else 1)
+        require(calls >= fewest, f"this policy needs at least {fewest} sampling steps")
         return calls
-
-    def as_tensors(self, points: ArrayLike | None, state: ArrayLike) -> tuple[Tensor, Tensor]:
-        """An observation in the layout that was recorded, as tensors of the networks' sizes."""
-        dim, size, _ = self.sizes
-        states = floats(state)
-        if self.layout and states.shape[-1:] == (self.layout[0],):
-            states = states[..., self.layout[1]]
-        require(points is not None or not dim, "this policy was trained with points: give some")
-        clouds = floats(points) if dim else torch.zeros(*states.shape[:-1], 0, 0)
-        if dim == 3 and clouds.ndim > 1 and clouds.shape[-1] in (4, 6) and clouds.shape[-2] != 3:
-            clouds = clouds[..., :3]  # without colour
-        fits = clouds.ndim in (2, 3) and clouds.shape[-1] == dim
-        require(fits, f"points must be (P, {dim}) or (B, P, {dim}), not {tuple(clouds.shape)}")
-        shape = *clouds.shape[:-2], size
-        require(states.shape == shape, f"the state must be {shape}, not {tuple(states.shape)}")
-        require(states.isfinite().all(), "the state holds NaN or infinite numbers")
-        return clouds.to(self.follows), states.to(self.follows)
-
-    def usable_points(self, cloud: Tensor) -> Tensor:
-        """One cloud without its holes and far-off points. If most are far off, it is refused."""
-        real = measured(cloud).sum()
-        require(real or not self.sizes[0], "a cloud has no usable point: all are NaN, inf or zero")
-        cloud = cloud[self.workspace(cloud)]
-        cause = "check the cloud's units and frame"
-        require(2 * len(cloud) >= real, f"most points lie far from all recorded ones: {cause}")
-        return cloud
-
-    def warn_if_untrained(self) -> None:
-        if not self.trained:
-            cause = "train() is a generator, so loop over it"
-            warnings.warn(f"this policy is untrained: {cause}", stacklevel=3)
-
-    def save(self, path: str | Path) -> None:
-        """Write one file of tensors and plain values."""
-        self.warn_if_untrained()
-        about = {name: getattr(self, name) for name in ("sizes", *FACTS)}
-        about["config"] = asdict(self.config)
-        saved = json.loads(json.dumps(about, default=plain))
-        saved |= {"format": FORMAT, "kind": self.kind, "weights": self.state_dict()}
-        write_atomically(path, lambda file: torch.save(saved, file))
 
     @property
     def kind(self) -> str:
         return f"{type(self.head).__name__} on {type(self.aligner).__name__}"
 
+    def save(self, path: str | Path) -> None:
+        """Write one file of tensors and plain values."""
+        require(all(x.isfinite().all() for x in self.parameters()), "training diverged: lower lr")
+        about = {"sizes": self.sizes, "config": asdict(self.config), "notes": self.notes}
+        saved = json.loads(json.dumps(about, default=lambda x: getattr(x, "tolist", x.__str__)()))
+        saved |= {"format": FORMAT, "kind": self.kind, "weights": self.state_dict()}
+        write_atomically(path, lambda file: torch.save(saved, file))
+
     @classmethod
-    def load(cls, path: str | Path, encoder: Part | None = None, head: Part | None = None) -> Self:
+    def load(cls, path: str | Path, **parts: Part) -> Self:
         """Read a policy onto the CPU. Nothing in the file is run, so pass your own parts again."""
         saved = read_saved(path)
-        settings: Any = {k: tuple(v) if type(v) is list else v for k, v in saved["config"].items()}
-        dim, state, action = saved["sizes"]
-        policy = cls(Config(**settings), dim, state, action, encoder, head)
-        fix = "pass its head and encoder to load"
-        kind, weights = saved["kind"], saved["weights"]
-        require(kind == policy.kind, f"{path} holds {kind}, not {policy.kind}: {fix}")
-        if saved["format"] == 1:
-            weights = upgrade_weights(weights, policy)
-        policy.load_state_dict(weights)
-        for name in FACTS:
-            setattr(policy, name, saved[name])
+        config = Config(**{name: frozen(value) for name, value in saved["config"].items()})
+        policy = cls(config, *map(frozen, saved["sizes"]), **parts)
+        problem = f"{path} holds {saved['kind']}, not {policy.kind}"
+        require(saved["kind"] == policy.kind, f"{problem}: pass its head and encoder to load")
+        policy.load_state_dict(saved["weights"], strict=saved["format"] != 2)
+        policy.notes = saved["notes"]
         return policy
 
 
@@ -974,6 +934,18 @@ def make_optimiser(policy: BridgePolicy) -> torch.optim.AdamW:
     """The paper has Adam, at a rate of 1e-4. [optimiser]"""
     decay = policy.config.weight_decay
     return torch.optim.AdamW(policy.parameters(), betas=(0.9, 0.99), weight_decay=decay, fused=True)
+
+
+def check_ranges(policy: BridgePolicy, state: Tensor, actions: Tensor) -> None:
+    """Data other than those that set the policy's scaling would be clipped."""
+    scale = policy.scale_state
+    low, high = robust_range(scale.wrap(state, scale.heading))
+    beyond = (low < scale.low) | (high > scale.high)
+    require(not (beyond & ((high > low) | (scale.inverse > 0))).any(), BEYOND)
+    back = policy.command(state, policy.target(state, actions))
+    lost = policy.scale_action.wrap(back - actions, 0).abs()
+    allowed = (actions.amax((0, 1)) - actions.amin((0, 1))) / 10 + 1e-5 * (1 + actions.abs())
+    require((lost <= allowed).all(), BEYOND)
 
 
 def train(
@@ -990,20 +962,15 @@ def train(
     config = policy.config
     optimiser = optimiser or make_optimiser(policy)
     data = Batch(*(x.to(policy.follows.device) for x in data))
-    ahead = policy.target(data.state, data.actions)[:, -1] * policy.scale_action.reach
-    move = policy.follows @ ahead.abs().mean(0) / config.horizon  # of each state column, in a step
-    slip = 0 if config.hand else config.slip * move  # teaches the way back to an absolute target
+    check_ranges(policy, data.state, data.actions)
+    draw = policy.eye.prepare(data.points) if policy.eye else data.points.__getitem__
     for step in range(done, config.steps):
         if not policy.training:
             policy.train()
         frames = torch.randint(len(data.state), (config.batch,))
-        points = data.points[frames]
-        if points.numel():
-            points = policy.workspace.draw(points, config.points, config.strays)
-        state = data.state[frames]
-        state[::2] += slip * torch.randn_like(state[::2])  # in every second frame
-        points, state, actions = augment(Batch(points, state, data.actions[frames]))
-        loss = policy.loss(policy.observe(points, state), policy.target(state, actions))
+        batch = augment(Batch(draw(frames), data.state[frames], data.actions[frames]))
+        features = policy.observe(batch.points, batch.state)
+        loss = policy.loss(features, policy.target(batch.state, batch.actions))
         rate = min((step + 1) / WARM_UP, (1 + math.cos(math.pi * step / config.steps)) / 2)
         for group in optimiser.param_groups:
             group["lr"] = config.lr * rate
@@ -1015,13 +982,11 @@ def train(
 
 # ---- Files -------------------------------------------------------------------------------------
 
-FORMAT = 2
-FACTS = "notes", "cloud_size", "layout", "trained"  # saved beside the weights
+FORMAT = 3
 
 
-def plain(x: Any) -> Any:
-    """A path, a tensor or a NumPy value as JSON can hold it."""
-    return os.fspath(x) if isinstance(x, os.PathLike) else x.tolist()
+def frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def write_atomically(path: str | Path, write: Callable[[Any], object]) -> None:
@@ -1040,56 +1005,36 @@ def write_atomically(path: str | Path, write: Callable[[Any], object]) -> None:
 
 
 def read_saved(path: str | Path) -> dict[str, Any]:
+    """A saved policy, in today's format."""
     with open(path, "rb") as file:
         try:
             saved = torch.load(file, map_location="cpu", weights_only=True)
             version = saved["format"]
         except Exception as error:  # a damaged file fails in many ways
             raise ValueError(f"{path} is not a saved policy, or is cut off") from error
-    require(version in (1, FORMAT), f"{path} has format {version}: upgrade bridgepolicy")
-    return upgrade(saved) if version == 1 else saved
+    require(version in (1, 2, FORMAT), f"{path} has format {version}: upgrade bridgepolicy")
+    if version == 1:
+        require(find_spec("bridgelab"), f"{path} has format 1: load and save it with bridgelab")
+        from bridgelab.baselines.format_1 import upgrade
+
+        return upgrade(saved)
+    return from_format_2(saved) if version == 2 else saved
 
 
-def upgrade(saved: dict[str, Any]) -> dict[str, Any]:
-    """Format 1's description of a policy, in today's terms."""
-    head = saved["kind"].removesuffix("OnDP3").removesuffix("Policy")
-    encoder = "DP3Encoder" if saved["kind"].endswith("OnDP3") else "Aligner"
-    config = saved["config"] | {"layer_norm": False, "strays": 0.0, "slip": 0.0}
-    if head == "Flow":  # it took one step, whatever its setting
-        config["sampling_steps"] = 1
-    facts = {"cloud_size": 0.0, "layout": None, "trained": True}
-    return saved | facts | {"kind": f"{head} on {encoder}", "config": config}
-
-
-def upgrade_weights(old: dict[str, Tensor], policy: BridgePolicy) -> dict[str, Tensor]:
-    """Today's networks contain format 1's: new inputs and taps get zeros, old factors fold in."""
-    new = policy.state_dict()
-    for name, value in old.items():
-        name = name.replace("steer.0", "context")
-        new |= {place: value for place in (name, f"head.{name}") if place in new}
-    layers = {"first": "down1.conv", "down1": "down2.conv", "down2": "bottom.conv"}
-    layers |= {"up2": "up2.conv", "up1": "up1.conv", "last": "out"}
-    for before, after in layers.items():  # a Linear layer is a convolution's centre tap
-        linear = old[f"unet.{before}.weight"]
-        taps = new[f"head.unet.{after}.weight"].zero_()
-        taps[:, : linear.shape[1], taps.shape[2] // 2] = linear
-        new[f"head.unet.{after}.bias"] = old[f"unet.{before}.bias"]
-    for part in "weight", "bias":  # one layer made all the blocks' FiLM
-        films = [name for name in new if name.endswith(f".film.{part}")]
-        new |= zip(films, old[f"unet.steer.1.{part}"].split([len(new[name]) for name in films]))
-    if isinstance(policy.aligner, Aligner):
-        dim, state, _ = policy.sizes
-        config = policy.config
-        tips = dim * len(config.hand[1:])
-        o_s = torch.tensor([0.5 if config.hand else 1] * state + [6 / ZOOM] * tips)
-        o_pc = torch.tensor([0.5] * dim + [2 / ZOOM] * dim + [3 / ZOOM] * (dim + 1))
-        new["aligner.point_mlp.0.weight"] *= o_pc
-        new["aligner.state_mlp.0.weight"] *= o_s
-        places, rest = old["aligner.fuse.0.weight"].split([config.queries * dim, state + tips], 1)
-        answers = F.pad(places.unflatten(1, (-1, dim)) * 4 / ZOOM, (0, VALUES)).flatten(1)
-        new["aligner.summary.0.weight"] = torch.cat([answers, rest * o_s], 1)
-        for name in "0.bias", "2.weight", "2.bias":
-            new[f"aligner.summary.{name}"] = old[f"aligner.fuse.{name}"]
-        for part in "weight", "bias":
-            new[f"aligner.state_mlp.2.{part}"] *= 8
-    return new
+def from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
+    """The same numbers, which lay in more places."""
+    weights = saved["weights"]
+    homes = {"state_range": "scale_state", "action_range": "scale_action"}
+    homes |= {"workspace": "eye", "scale_points": "eye"}
+    for name in list(weights):
+        home, dot, rest = name.partition(".")
+        weights[homes.get(home, home) + dot + rest] = weights[name]
+    bound = weights["bound"]  # on the scaled state; infinite if the policy began as format 1
+    margin = (bound * weights["scale_state.reach"]).where(bound.isfinite(), math.inf)
+    weights["scale_state.low"] = weights["scale_state.centre"] - margin
+    weights["scale_state.high"] = weights["scale_state.centre"] + margin
+    weights["eye.size"], weights["trained"] = torch.tensor([saved["cloud_size"], saved["trained"]])
+    saved["notes"] |= {"layout": saved["layout"]} if saved["layout"] else {}
+    saved["notes"] |= {} if bound.isfinite().all() else {"fewest_steps": 1}
+    del saved["config"]["slip"]
+    return saved

@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import quad, solve_ivp
@@ -20,7 +21,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp
 
 import bridgepolicy as bp
-from bridgepolicy import BridgePolicy, Config, Schedule
+from bridgepolicy import BridgePolicy, Columns, Config, Schedule
 
 every_gamma = pytest.mark.parametrize("gamma", [1, 100, 1e7, math.inf])
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -122,6 +123,21 @@ def test_a_step_back_carries_one_marginal_to_the_other(lam, gamma, late, share):
     )
 
 
+@pytest.mark.parametrize("gamma", [1, 1e7])
+def test_step_in_the_papers_rho_and_kappa(gamma):
+    schedule, s, t = Schedule(gamma=gamma), 70, 40
+    u = {time: float(schedule.theta_bar(time)) for time in (0, t, s, 100)}
+    rho = {time: math.exp(u[time]) * (1 - math.exp(-2 * u[time])) for time in u}
+    left = {time: u[100] - u[time] for time in u}
+    kappa = {
+        k: math.exp(r) * (1 / gamma / schedule.lam**2 + 1 - math.exp(-2 * r))
+        for k, r in left.items()
+    }
+    c_s = rho[t] / rho[s]
+    expected = c_s, (kappa[t] - c_s * kappa[s]) / kappa[0]
+    assert [float(c) for c in schedule.step(s, t)[:2]] == pytest.approx(expected, rel=1e-9)
+
+
 def test_step_matches_the_unidb_authors_code():
     """Values printed by UniDB++ (Pan et al., MIT), where our theta_bar equals theirs."""
     schedule = Schedule()
@@ -184,35 +200,48 @@ def test_reverse_sde_recovers_both_answers(gamma):
 # ---- The losses ----
 
 
-@pytest.mark.parametrize("predict", ["x0", "noise"])
-@pytest.mark.parametrize("weighting", ["equal", "elbo", "printed", "unidb"])
-def test_loss_is_the_weighted_difference_of_two_means(predict, weighting):
+def weighted_terms(weighting, predict):
+    """Eq. 6's term at each time, for an error of 1 in what the network predicts, and its means."""
     schedule, t = Schedule(gamma=100), torch.arange(1, 100)
-    x_0, x_T, noise, error = torch.randn(4, 99).double()
-    now, before = schedule.marginal(t), schedule.marginal(t - 1)
-    x_t = now.sample(x_0, x_T, noise)
-    guess = x_0 + error if predict == "x0" else now.solve(x_t, x_T, noise + error)
-
-    def mean(x_0):  # the form in which Eq. 6 prints mu_gamma
-        slope = now.xi / before.xi * before.sigma**2 / now.sigma**2
-        return before.sample(x_0, x_T, 0) + slope * (x_t - now.sample(x_0, x_T, 0))
-
-    gap, g2 = mean(guess) - mean(x_0), schedule.g2(t)
-    terms = {
-        "equal": error**2,
-        "elbo": gap**2 / (2 * g2),
-        "printed": gap.abs() / (2 * g2),
-        "unidb": gap.abs(),
-    }
-    power = 2 if weighting in ("equal", "elbo") else 1
-    expected = terms[weighting].mean() / (terms[weighting] / error.abs() ** power).mean()
-    gain, weight = bp.loss_factors(schedule, t, weighting, predict)
+    x_0, x_T, noise = torch.randn(3, 99).double()
+    x_t = schedule.marginal(t).sample(x_0, x_T, noise)
+    guess = x_0 + 1 if predict == "x0" else schedule.marginal(t).solve(x_t, x_T, noise + 1)
     means = [bp.step_mean(schedule, t, x_t, x, x_T) for x in (guess, x_0)]
-    torch.testing.assert_close(means[1], mean(x_0))
-    torch.testing.assert_close(gain * error, gap, atol=1e-10, rtol=0)
-    assert float(bp.bridge_loss(*means, weight, bp.POWER[weighting])) == pytest.approx(
-        float(expected)
-    )
+    gain, weight = bp.loss_factors(schedule, t, weighting, predict)
+    torch.testing.assert_close(gain, means[0] - means[1])
+    terms = [bp.bridge_loss(*one, bp.POWER[weighting]) for one in zip(*means, weight)]
+    return torch.stack(terms), means, schedule.g2(t)
+
+
+@pytest.mark.parametrize("predict", ["x0", "noise"])
+def test_loss_is_the_weighted_difference_of_two_means(predict):
+    """Each weighting is, but for a factor, a known distance between two steps of the sampler."""
+    normal, laplace = torch.distributions.Normal, torch.distributions.Laplace
+
+    def surprise(means, scale):
+        return laplace(0, scale).log_prob(0 * scale) - laplace(means[0], scale).log_prob(means[1])
+
+    distances = {
+        "equal": lambda means, g2: torch.ones_like(g2),
+        "elbo": lambda means, g2: torch.distributions.kl_divergence(
+            *(normal(mean, g2.sqrt()) for mean in means)
+        ),
+        "printed": lambda means, g2: surprise(means, g2),
+        "unidb": lambda means, g2: F.l1_loss(*means, reduction="none"),
+    }
+    for weighting, distance in distances.items():
+        terms, means, g2 = weighted_terms(weighting, predict)
+        expected = distance(means, g2)
+        torch.testing.assert_close(terms, expected / expected.mean(), atol=1e-7, rtol=1e-5)
+
+
+def test_the_true_mean_of_a_step_is_the_regression_of_simulated_paths():
+    schedule, x_0, x_T = Schedule(gamma=100), torch.ones(40000).double(), torch.tensor(-0.5)
+    drift = bp.forward_drift(schedule, x_T)
+    before = bp.integrate(schedule, drift, x_0, np.linspace(0, 29, 200))
+    now = bp.integrate(schedule, drift, before, np.linspace(29, 30, 20))
+    miss = before - bp.step_mean(schedule, torch.tensor(30), now, x_0, x_T)
+    assert np.abs(np.polyfit(now - now.mean(), miss, 1)).max() < 0.01 and abs(miss.mean()) < 5e-4
 
 
 def test_attention_matches_torch():
@@ -350,12 +379,22 @@ def test_act_takes_what_users_bring(policy):
     [(np.ones((4, 3)), np.ones(4), "state"), (np.ones((4, 3)), [0, np.nan, 0], "NaN"),
      (np.ones((3, 4)), np.ones(3), "points"), (np.zeros((4, 3)), np.ones(3), "no usable point"),
      (np.ones((0, 3)), np.ones(3), "no usable point"), (np.ones((2, 4, 3)), np.ones(3), "state"),
+     (np.ones((2, 0, 3)), np.ones((2, 3)), "no usable point"),
+     (np.ones((1, 4, 3)), np.ones((2, 3)), "one observation for each"),
      (500 + np.eye(3), np.ones(3), "units and frame"), (np.eye(3) / 1e4, np.ones(3), "units"),
      (np.eye(3) + [0, 0, 3], np.ones(3), "frame"), (None, np.ones(3), "give some")],
 )  # fmt: skip
 def test_act_refuses_bad_input(policy, points, state, says):
     with pytest.raises(ValueError, match=says):
         policy.act(points, state)
+
+
+def test_each_member_of_a_seeded_batch_has_its_own_noise(policy):
+    padded = np.vstack([np.random.default_rng(0).random((9, 3)), np.zeros((3, 3))])
+    for clouds in [padded] * 2, [padded, padded[:9].repeat(2, 0)]:
+        first, second = actions = policy.act(clouds, np.ones((2, 3)), seed=0)
+        assert abs(first - second).max() > 1e-3
+        np.testing.assert_array_equal(policy.act(clouds, np.ones((2, 3)), seed=0), actions)
 
 
 @pytest.mark.parametrize("noise", [0, 1e-9])
@@ -440,6 +479,33 @@ def test_an_own_encoder_with_batch_norm_and_dropout_trains_saves_and_loads(tmp_p
         BridgePolicy.load(tmp_path / "policy.pt")
 
 
+def test_an_own_encoder_gets_other_observations_untouched(tmp_path):
+    class Brightness(torch.nn.Linear):
+        def __init__(self, config, shape, state):
+            assert shape == (5, 9)
+            super().__init__(1, config.features)
+
+        def forward(self, images, state):
+            assert images.dtype == torch.uint8 and images.shape[1:] == (5, 9)
+            return super().forward(images[:, 4, 8:] / 128 - 1)
+
+    images = np.random.default_rng(0).integers(256, size=(300, 5, 9), dtype=np.uint8)
+    data = bp.chunk(images, np.zeros((300, 1)), images[:, 4, 8:], np.arange(1, 301), 4)
+    policy = BridgePolicy.for_data(data, SMALL, encoder=Brightness)
+    list(bp.train(policy, data))
+    policy.save(tmp_path / "policy.pt")
+    loaded = BridgePolicy.load(tmp_path / "policy.pt", encoder=Brightness)
+    assert abs(loaded.act(images, np.zeros((300, 1)))[:, 0] - images[:, 4, 8:]).mean() < 8
+    assert loaded.act(images[0], [0]).shape == (4, 1)
+
+
+@pytest.mark.parametrize("shape", [(3, 64), (20, 30), (20, 30, 3)])
+def test_the_aligner_refuses_what_is_no_cloud(shape):
+    data = bp.chunk(torch.rand(9, *shape), torch.rand(9, 2), torch.rand(9, 2), [9], 4)
+    with pytest.raises(ValueError, match="transpose .* encoder for images"):
+        BridgePolicy.for_data(data, SMALL)
+
+
 # ---- Real data ----
 
 
@@ -461,9 +527,10 @@ def test_angles_and_absolute_targets_come_back_as_recorded(convention, turning):
     angle = ((turns - middle + 0.5) % 1 + middle - 0.5) * turn
     path = torch.cat([walk, angle[:, None]], 1)
     _, state, actions = data = bp.chunk(None, path[:-1].flip(1), path[1:], [300], 4)
-    policy = BridgePolicy.for_data(data, SMALL)
-    assert policy.action_range.period.tolist() == pytest.approx([0, 0, turn])
-    assert policy.follows[2, 0] == policy.follows[1, 1] == 1
+    with pytest.raises(ValueError, match="state column .0. jumps a whole turn.*clean"):
+        BridgePolicy.for_data(data, SMALL)
+    columns = Columns(state={0: turn}, action={2: turn}, targets={0: 2, 1: 1, 2: 0})
+    policy = BridgePolicy.for_data(data, SMALL, columns=columns)
     assert policy.scale_action.reach[2] < 0.03 * turn
     back = policy.command(state, policy.target(state, actions))
     assert (torch.cos((back - actions)[..., 2] * 2 * math.pi / turn) > 0.9999).all()
@@ -471,6 +538,50 @@ def test_angles_and_absolute_targets_come_back_as_recorded(convention, turning):
     torch.testing.assert_close(back[..., :2], actions[..., :2])
     far = policy.command(state + 100, torch.ones_like(actions))
     assert (far[..., :2] == path[1:, :2].amax(0)).all()
+
+
+def survives(data, config=SMALL, **declared):
+    policy = BridgePolicy.for_data(data, config, **declared)
+    back = policy.command(data.state, policy.target(data.state, data.actions))
+    torch.testing.assert_close(back, data.actions, atol=1e-4, rtol=1e-5)
+    return policy
+
+
+def test_a_rail_is_no_angle_and_a_jump_may_be_declared_to_be_none():
+    path = torch.linspace(0, 355, 31)[:, None]
+    rail = path[:-1].repeat(5, 1), path[1:].repeat(5, 1)
+    survives(bp.chunk(None, *rail, 30 * np.arange(1, 6), 4))
+    switch = bp.chunk(None, rail[0], 355 * (rail[0] > 99), 30 * np.arange(1, 6), 4)
+    with pytest.raises(ValueError, match="action column .0. jumps"):
+        survives(switch)
+    survives(switch, columns=Columns(action={0: 0}))
+
+
+def test_a_rare_action_is_kept_if_most_episodes_have_it_or_it_is_declared():
+    state, action, ends = torch.rand(2000, 1), torch.randn(2000, 1) / 999, 250 * np.arange(1, 9)
+    action[40] = 1
+    with pytest.raises(ValueError, match="wild in frame 40.*clean"):
+        survives(bp.chunk(None, state, action, ends, 4))
+    survives(bp.chunk(None, state, action, ends, 4), columns=Columns(action={0: 0}))
+    action[40::250] = 1
+    survives(bp.chunk(None, state, action, ends, 4))
+
+
+def test_only_an_action_near_the_declared_hand_is_measured_from_it():
+    path = torch.randn(301, 3).cumsum(0)
+    state, moves = torch.cat([path[:-1], path.diff(dim=0).roll(1, 0)], 1), path.diff(dim=0)
+    data = bp.chunk(torch.rand(300, 4, 3), state, torch.cat([moves, path[1:]], 1), [300], 4)
+    assert not survives(data).follows.any()
+    follows = survives(data, replace(SMALL, hand=(0,))).follows
+    assert follows.nonzero().tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+@pytest.mark.parametrize("part", bp.Batch._fields)
+def test_training_goes_on_with_like_data_and_refuses_data_beyond_the_ranges(part):
+    policy, more = BridgePolicy.for_data(reaching(2000), replace(SMALL, steps=1)), reaching()
+    assert len(list(bp.train(policy, more))) == 1
+    with pytest.raises(ValueError, match="beyond this policy's ranges.*for_data"):
+        next(bp.train(policy, more._replace(**{part: getattr(more, part) + 1.5})))
 
 
 @pytest.mark.parametrize(("horizon", "noise"), [(1, 0), (4, 0), (4, 1e-4)])
@@ -487,14 +598,22 @@ def test_holes_padding_and_wild_points_are_never_trained_on():
     bad[7, 1] = 1e6
     data = bp.chunk(torch.cat([bad, points], 1), state, actions[:, 0], np.arange(1, 401), 4)
     policy, clean = (
-        BridgePolicy.for_data(d, SMALL) for d in (data, (reaching()._replace(points=points)))
+        BridgePolicy.for_data(d, replace(SMALL, strays=0))
+        for d in (data, (reaching()._replace(points=points)))
     )
-    torch.testing.assert_close(policy.scale_points.state_dict(), clean.scale_points.state_dict())
-    drawn = policy.workspace.draw(data.points, 10, strays=0)
+    torch.testing.assert_close(policy.eye.state_dict(), clean.eye.state_dict(), atol=0.01, rtol=0)
+    drawn = policy.eye.prepare(data.points)(torch.arange(400))
     assert (drawn[:, :, None] == points[:, None]).all(3).any(2).all()
     data.points[5] = 0
     with pytest.raises(ValueError, match="point_cloud .* frame 5"):
-        bp.chunk(data.points, state, actions[:, 0], [400], 4)
+        next(bp.train(policy, data))
+
+
+def test_even_a_small_cloud_gets_its_share_of_strays():
+    data = reaching(2000)
+    drawn = BridgePolicy.for_data(data, SMALL).eye.prepare(data.points)(torch.arange(2000))
+    kept = (drawn[:, :, None] == data.points[:, None]).all(3).any(2)
+    assert 1 - kept.float().mean() == pytest.approx(SMALL.strays / 4, rel=0.25)
 
 
 def test_strays_within_the_workspace_change_little():
@@ -531,6 +650,14 @@ def test_a_saved_policy_acts_the_same(policy, tmp_path):
     assert all(buffer.dtype != torch.float64 for buffer in loaded.buffers())  # Apple GPUs refuse it
 
 
+def test_a_diverged_policy_is_not_saved(tmp_path):
+    policy = BridgePolicy.for_data(data := reaching(), replace(SMALL, steps=9, lr=1e30))
+    list(bp.train(policy, data))
+    with pytest.raises(ValueError, match="diverged"):
+        policy.save(tmp_path / "policy.pt")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_broken_save_keeps_the_old_file(policy, tmp_path, monkeypatch):
     policy.save(file := tmp_path / "policy.pt")
     before = file.read_bytes()
@@ -557,7 +684,7 @@ def test_load_refuses_code_damage_and_later_formats(policy, tmp_path):
         with pytest.raises(ValueError, match="not a saved policy"):
             BridgePolicy.load(file)
     assert not (tmp_path / "ran").exists()
-    torch.save(saved | {"format": 3}, file)
+    torch.save(saved | {"format": bp.FORMAT + 1}, file)
     with pytest.raises(ValueError, match="upgrade"):
         BridgePolicy.load(file)
 
@@ -565,8 +692,7 @@ def test_load_refuses_code_damage_and_later_formats(policy, tmp_path):
 def test_a_policy_saved_with_numpy_settings_can_be_loaded(tmp_path):
     policy = BridgePolicy(replace(SMALL, lam=np.float64(0.2), horizon=np.int64(2)), 3, 3, 3)
     policy.notes = {"pose": np.eye(2), "from": tmp_path}
-    with pytest.warns(match="untrained"):
-        policy.save(tmp_path / "policy.pt")
+    policy.save(tmp_path / "policy.pt")
     loaded = BridgePolicy.load(tmp_path / "policy.pt")
     assert loaded.config == policy.config
     assert loaded.notes == {"pose": [[1, 0], [0, 1]], "from": str(tmp_path)}

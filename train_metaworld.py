@@ -5,29 +5,37 @@ Settings, then collect, train and evaluate. Copy this file to start a project of
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import ClassVar, Literal
 
 import tyro
 
-from bridgelab import demos
-from bridgelab.augment import Augment
-from bridgelab.baselines import load_policy
-from bridgelab.cleaning import clean
-from bridgelab.cloud import Sensor
-from bridgelab.command import parse, refusals
-from bridgelab.evaluation import evaluate, summary
-from bridgelab.job import Job, Optimiser, Trial
-from bridgelab.rollout import collect
-from bridgelab.run import Result, Run, carry_out
+from bridgelab.cleaning import POINTS, clean
+from bridgelab.evaluation import assess, summary
+from bridgelab.job import Job, Optimiser, Presets, Recipe, Trial
+from bridgelab.job.command import parse, refusals
+from bridgelab.job.run import Result, Run, carry_out
 from bridgelab.sim.metaworld import MetaWorld, task_name
-from bridgelab.sim.perception import Lab, Masked, View
-from bridgelab.training import fit
-from bridgepolicy import Config, require
+from bridgelab.sim.perception import PRESETS, Lab, View
+from bridgelab.sim.stage import Stage
+from bridgelab.training import Augment, fit
+from bridgepolicy import Part, require
+
+OWN: dict[str, Part] = {}  # your own parts, as in {"head": Median}: see docs/extending.md
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Job):
-    """Train BridgePolicy on one of MetaWorld's 50 tasks, such as pick-place, and evaluate it."""
+    """Train BridgePolicy on one of MetaWorld's 50 tasks, such as pick-place, and evaluate it.
+
+    The flags that most runs need:
+
+      --seed N        another seed           --method diffusion   a baseline
+      --demos N       more demonstrations    --perception image   colour in place of depth
+      --steps N       longer training        --rig lab            a noisy camera
+      --episodes N    more evaluation        --load policy.pt     evaluate, and do not train
+      --out FOLDER    where the run goes     --device cuda        train on a GPU
+    """
 
     task: tyro.conf.Positional[str]
     """The task's name."""
@@ -37,11 +45,11 @@ class Settings(Job):
     trial: Trial = Trial(execute=2)
     optimiser: Optimiser = "soap"
     # The state is the hand and both fingertips, and an action of 1 moves the hand by 1 cm.
-    config: Config = Config(
+    config: Recipe = Recipe(
         hand=(0, 3, 6),
         horizon=8,
         points=48,
-        strays=0.025,
+        strays=0.008,
         features=128,
         widths=(16, 32, 128),
         steps=1500,
@@ -49,20 +57,20 @@ class Settings(Job):
     )
     augment: Augment = Augment(displacement=0.01, bump=0, bend=0.5, leap=6, overshoot=1)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "task", task_name(self.task))
+    presets: ClassVar[Presets] = {  # other defaults that a flag brings; later ones prevail
+        **Job.presets,
+        ("predict", "noise"): {"alpha": 0.05, "lr": 8e-3},  # Eq. 6 then teaches the aligner little
+        **PRESETS,
+        ("displacement", 0): vars(Augment()),
+        ("rig", "lab"): {  # what a user's own file gets
+            **vars(Recipe(hand=(0, 3, 6), points=POINTS)),
+            **vars(Augment()),
+            **{"demos": 50, "optimiser": "adamw", "execute": 1},
+        },
+    }
 
-    @property
-    def perception(self) -> type[Masked]:
-        return Lab if self.rig == "lab" else self.view.kind
-
-    def implied(self) -> dict[str, Any]:
-        flags: dict[str, Any] = {"execute": min(self.trial.execute, self.config.horizon)}
-        if not self.augment.displacement:
-            flags |= vars(Augment())
-        if self.method == "bridge" and self.config.prediction == "noise":
-            flags |= {"alpha": 0.05, "lr": 8e-3}  # Eq. 6 then teaches the aligner little
-        return flags | self.perception.defaults | super().implied()
+    def completed(self, typed: set[str]) -> "Settings":
+        return super().completed(typed).changed(task=task_name(self.task))
 
     def check(self) -> None:
         super().check()
@@ -71,31 +79,20 @@ class Settings(Job):
 
 
 def experiment(job: Settings, run: Run) -> Result:
-    task = MetaWorld(job.task)
-    sensor = job.perception.calibrate(task, job.view.cloud)
+    camera = Lab if job.rig == "lab" else job.view.kind
+    stage = Stage(partial(MetaWorld, job.task), camera, job.view.cloud)
 
     if job.trial.load:
-        policy = load_policy(job.trial.load)
-        sensor = Sensor.restore(policy.notes.get("sensor") or sensor.describe())
+        policy = stage.load(job, **OWN)
     else:
-        with run.phase("collect"):  # the scripted expert acts, and the camera watches
-            recorded = collect(job.perception(task, sensor), job.view.demos, job.seed)
-            demos.write(run.folder / "demos.npz", recorded, **sensor.describe())
-            if job.rig == "lab":  # as a user's file is
-                recorded, _ = clean(recorded, job.config.hand)
+        recorded = stage.record(job, run)  # the scripted expert acts, and the camera watches
+        columns = None
+        if job.rig == "lab":  # read as a user's file is
+            recorded, reading = clean(recorded, job.config.hand)
+            columns = reading.columns
+        policy = fit(job, run, recorded, columns, stage.notes, **OWN)  # Algorithm 1
 
-        with run.phase("train"):  # Algorithm 1
-            policy = fit(job, run, recorded, task=job.task, sensor=sensor.describe())
-
-    with run.phase("evaluate"):  # Algorithm 2, in closed loop, from starts that are new to it
-        return evaluate(
-            lambda: job.perception(MetaWorld(job.task), sensor),
-            policy,
-            job.trial,
-            job.seed,
-            job.config.sampling_steps,
-            run.picture("rollout.gif"),
-        )
+    return assess(job, run, stage.environment, policy)  # Algorithm 2, in closed loop, on new starts
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from bridgelab import Array
 from bridgepolicy import require
 
-Array = NDArray[Any]
 CANDIDATES = 4096  # pixels, at least, among which a cloud's points are chosen
 CELLS = 24  # along each side of the image, for judging how crowded a place is
 DEEPEST = 30.0  # no table-top scene is this many metres away, so such depths are millimetres

@@ -1,11 +1,11 @@
-"""A run's pictures: its loss and a cloud. None needs a display."""
+"""A run's pictures: its loss, a cloud, and where it looks in an image. None needs a display."""
 
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from bridgelab.cloud import Array
+from bridgelab import Array
 from bridgepolicy import write_atomically
 
 BLUE, ORANGE, RED = "#0072b2", "#e69f00", "#d55e00"  # told apart with any colour vision
@@ -38,4 +38,18 @@ def cloud(path: Path, points: Array, hand: Array | None) -> None:
             axes.legend()
         axes.set(xlabel="xyz"[i], ylabel="xyz"[j])
         axes.set_aspect("equal", "datalim")
+    save(path, figure)
+
+
+def looks(path: Path, images: Array, found: list[tuple[Array, Array]]) -> None:
+    """Frames with their patches and their queries' places. Cameras stand side by side."""
+    figure = Figure((12, 3.6), layout="constrained")
+    figure.suptitle("The first episode. Dots: the patches that it keeps. Rings: where it looks.")
+    for axes, image, (patches, queries) in zip(figure.subplots(1, len(images)), images, found):
+        cameras = image.reshape(-1, *image.shape[-3:])
+        rows, columns, _ = cameras[0].shape
+        axes.imshow(np.hstack(cameras), extent=(0, len(cameras), 1, 0), aspect=rows / columns)
+        axes.scatter(*patches.T, s=5, color="white", edgecolors="black", lw=0.3)
+        axes.scatter(*queries.T, s=70, facecolors="none", edgecolors=ORANGE, lw=1.5)
+        axes.set_axis_off()
     save(path, figure)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bridgelab.cloud import Array
+from bridgelab import Array
 from bridgelab.demos import Demos
 from bridgelab.job import MOST
 from bridgepolicy import require

@@ -14,13 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from bridgelab import demos
+from bridgelab import Array, demos
 from bridgelab.cleaning import clean
 from bridgelab.cloud import Sensor
 from bridgelab.export import export
-from bridgelab.soap import soap
-from bridgelab.speed import hasten
-from bridgepolicy import Batch, BridgePolicy, chunk, make_optimiser, train
+from bridgelab.images import Patches
+from bridgelab.training import quick
+from bridgelab.training.soap import soap
+from bridgepolicy import Batch, Bridge, BridgePolicy, Part, chunk, make_optimiser, train
 from train_metaworld import Settings
 
 CLOUD = 128
@@ -33,11 +34,11 @@ def made_up(frames: int, points: int) -> demos.Demos:
     return demos.Demos(cloud, state, action, np.array([frames]))
 
 
-def started(size: int) -> tuple[BridgePolicy, Batch]:
+def started(size: int, head: Part = Bridge) -> tuple[BridgePolicy, Batch]:
     """A policy of MetaWorld's sizes, after one step of training."""
     config = replace(Settings.config, points=size * Settings.config.points)
     data = chunk(*made_up(600, size * CLOUD), config.horizon)
-    policy = BridgePolicy.for_data(data, config)
+    policy = BridgePolicy.for_data(data, config, head=head)
     next(train(policy, data))
     return policy, data
 
@@ -48,21 +49,41 @@ def acting(batch: int, steps: int, size: int, _: Path) -> Work:
     return partial(policy.act, points, state, steps)
 
 
-def exported(size: int, folder: Path) -> Work:
+def in_runtime(policy: BridgePolicy, file: Path, **inputs: Array) -> Work:
     import onnxruntime  # an extra
 
+    if not file.exists():
+        export(policy, file)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    return partial(onnxruntime.InferenceSession(file, options).run, None, inputs)
+
+
+def exported(size: int, folder: Path) -> Work:
     policy, data = started(size)
-    if not (file := folder / "policy.onnx").exists():
-        export(policy, file, calls=10)
-    inputs = {"points": data.points[0].numpy(), "state": data.state[0].numpy()}
-    return partial(onnxruntime.InferenceSession(file).run, None, inputs)
+    points, state = data.points[0].numpy(), data.state[0].numpy()
+    return in_runtime(policy, folder / "policy.onnx", points=points, state=state)
 
 
 def training(size: int, _: Path) -> Work:
-    policy, data = started(size)
-    hasten(policy)
+    policy, data = started(size, quick(Bridge))
     soap(optimiser := make_optimiser(policy))
     return train(policy, data, Settings.augment.prepare(policy, data), optimiser).__next__
+
+
+def seeing(through: str, size: int, folder: Path) -> Work:
+    """Colour images, of 84 x 84 and of 640 x 480."""
+    shape = (84, 84, 3) if size == 1 else (480, 640, 3)
+    _, state, action, ends = made_up(64, 1)
+    images = np.random.default_rng(0).integers(256, size=(64, *shape), dtype=np.uint8)
+    config = replace(Settings.config, point_width=32, points=64)
+    data = chunk(images, state, action, ends, config.horizon)
+    head = quick(Bridge) if through == "train" else Bridge
+    policy = BridgePolicy.for_data(data, config, encoder=Patches, head=head)
+    next(steps := train(policy, data))
+    if through == "onnx":
+        return in_runtime(policy, folder / f"{size}.onnx", image=images[0], state=state[0])
+    return steps.__next__ if through == "train" else partial(policy.act, images[0], state[0])
 
 
 def sensing(size: int, _: Path) -> Work:
@@ -100,6 +121,9 @@ def main() -> None:
         "`act` on a batch of 256, 128 points": partial(acting, 256, 10),
         "the ONNX file, 10 steps, 128 points": exported,
         "a training step, 48 points": training,
+        "`act`, an image": partial(seeing, "act"),
+        "the ONNX file, an image": partial(seeing, "onnx"),
+        "a training step, 64 patches": partial(seeing, "train"),
         "`Sensor.points`, 720p to 1,024 points": sensing,
         "reading and cleaning 1,500 frames of 2,048 points": loading,
     }

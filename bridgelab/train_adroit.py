@@ -4,28 +4,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
 import tyro
 
-from bridgelab import demos
-from bridgelab.baselines import load_policy
-from bridgelab.cloud import Sensor
-from bridgelab.command import parse, refusals
-from bridgelab.evaluation import evaluate, summary
-from bridgelab.job import Job, Optimiser, Trial
-from bridgelab.rollout import collect
-from bridgelab.run import Result, Run, carry_out
-from bridgelab.sim.perception import View
+from bridgelab.evaluation import assess, summary
+from bridgelab.job import Job, Optimiser, Presets, Recipe, Trial
+from bridgelab.job.command import parse, refusals
+from bridgelab.job.run import Result, Run, carry_out
+from bridgelab.sim.perception import PRESETS, View
+from bridgelab.sim.stage import Stage
 from bridgelab.training import fit
-from bridgepolicy import Config, require
+from bridgepolicy import require
 
 TASKS = "door", "hammer", "pen"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Job):
-    """Train BridgePolicy on one of Adroit's dexterous-hand tasks, and evaluate it."""
+    """Train BridgePolicy on one of Adroit's dexterous-hand tasks, and evaluate it.
+
+    The flags that most runs need:
+
+      --expert FILE   the DAPG policy        --method diffusion   a baseline
+      --seed N        another seed           --load policy.pt     evaluate, and do not train
+      --demos N       more demonstrations    --out FOLDER         where the run goes
+    """
 
     task: tyro.conf.Positional[str]
     """door, hammer or pen."""
@@ -34,12 +38,10 @@ class Settings(Job):
     view: View = View()
     trial: Trial = Trial(execute=2)
     optimiser: Optimiser = "soap"
-    config: Config = Config(
+    config: Recipe = Recipe(
         points=48, strays=0, features=128, widths=(64, 64, 128), steps=1000, lr=4e-3
     )
-
-    def implied(self) -> dict[str, Any]:
-        return self.view.kind.defaults | super().implied()
+    presets: ClassVar[Presets] = Job.presets | PRESETS
 
     def check(self) -> None:
         from bridgelab.sim.adroit import read_expert  # an extra
@@ -53,21 +55,12 @@ def experiment(job: Settings, run: Run) -> Result:
     from bridgelab.sim.adroit import Adroit, read_expert
 
     make_task = partial(Adroit, job.task, read_expert(job.task, job.expert))
-    sensor = job.view.kind.calibrate(make_task(), job.view.cloud)
+    stage = Stage(make_task, job.view.kind, job.view.cloud)
     if job.trial.load:
-        policy = load_policy(job.trial.load)
-        sensor = Sensor.restore(policy.notes.get("sensor") or sensor.describe())
+        policy = stage.load(job)
     else:
-        with run.phase("collect"):
-            recorded = collect(job.view.kind(make_task(), sensor), job.view.demos, job.seed)
-            demos.write(run.folder / "demos.npz", recorded, **sensor.describe())
-        with run.phase("train"):
-            policy = fit(job, run, recorded, task=job.task, sensor=sensor.describe())
-    with run.phase("evaluate"):
-        calls, gif = job.config.sampling_steps, run.picture("rollout.gif")
-        return evaluate(
-            lambda: job.view.kind(make_task(), sensor), policy, job.trial, job.seed, calls, gif
-        )
+        policy = fit(job, run, stage.record(job, run), notes=stage.notes)
+    return assess(job, run, stage.environment, policy)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -4,32 +4,43 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import ClassVar, Literal
 
 import tyro
 
 from bridgelab.baselines import load_policy
-from bridgelab.command import parse, refusals
 from bridgelab.demos import Demos, checksum, read
-from bridgelab.evaluation import evaluate, summary
-from bridgelab.job import Job, Trial
-from bridgelab.run import Result, Run, carry_out
+from bridgelab.evaluation import assess, summary
+from bridgelab.job import Job, Presets, Recipe, Trial
+from bridgelab.job.command import parse, refusals
+from bridgelab.job.run import Result, Run, carry_out
 from bridgelab.training import fit
-from bridgepolicy import Config
+from bridgepolicy import Columns
+
+TARGETS = Columns(dict.fromkeys(range(60), 0), {0: 0, 1: 0}, {0: 0, 1: 1})  # for the agent
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Job):
-    """Train BridgePolicy on Diffusion Policy's Push-T recording, and evaluate it in closed loop."""
+    """Train BridgePolicy on Diffusion Policy's Push-T recording, and evaluate it in closed loop.
+
+    The flags that most runs need:
+
+      --seed N        another seed           --perception image   pixels in place of keypoints
+      --steps N       longer training        --method diffusion   a baseline
+      --episodes N    more evaluation        --load policy.pt     evaluate, and do not train
+      --out FOLDER    where the run goes     --no-mirror          the recording alone
+    """
 
     file: tyro.conf.Positional[Path]
     """pusht_cchi_v7_replay.zarr, or pusht.zip. docs/pusht.md says how to fetch it."""
-    perception: Literal["ours", "cloud"] = "ours"
-    """Where the block's corners go: into the state, or through the aligner as a cloud."""
+    perception: Literal["ours", "cloud", "image"] = "ours"
+    """The block's corners go into the state, or through the aligner as a cloud; or the policy
+    gets the 96 x 96 image in their place."""
     mirror: bool = True
     """Also learn from each demonstration's mirror image, since the task is symmetric."""
     trial: Trial = Trial(episodes=200, execute=4)
-    config: Config = Config(
+    config: Recipe = Recipe(
         horizon=16,
         widths=(16, 32, 256),
         queries=1,
@@ -37,31 +48,36 @@ class Settings(Job):
         batch=256,
         steps=14000,
         lr=3e-3,
-        slip=0,  # the state has more than the agent in it, and all would have to move
+        strays=0,
         sampling_steps=3,
     )
+    presets: ClassVar[Presets] = Job.presets | {
+        ("perception", "cloud"): {"hand": (0,), "queries": 8, "point_width": 32, "steps": 7000},
+        ("perception", "image"): {
+            "queries": 16,
+            "point_width": 32,
+            "points": 128,
+            "batch": 128,
+            "optimiser": "soap",
+            "steps": 7000,
+        },
+    }
 
     @property
     def name(self) -> str:
         return "pusht"
 
-    def implied(self) -> dict[str, Any]:
-        cloud = {"hand": (0,), "queries": 8, "point_width": 32, "steps": 7000}
-        return (cloud if self.perception == "cloud" else {}) | super().implied()
-
 
 def experiment(recorded: Demos, job: Settings, run: Run) -> Result:
     from bridgelab.sim.pusht import PushT, demonstrations  # an extra
 
-    as_cloud = job.perception == "cloud"
     if job.trial.load:
         policy = load_policy(job.trial.load)
     else:
-        with run.phase("train"):
-            policy = fit(job, run, demonstrations(recorded, as_cloud, job.mirror))
-    with run.phase("evaluate"):
-        calls, gif = job.config.sampling_steps, run.picture("rollout.gif")
-        return evaluate(partial(PushT, as_cloud), policy, job.trial, job.seed, calls, gif)
+        with run.phase("collect"):
+            shown = demonstrations(recorded, job.perception, job.mirror)
+        policy = fit(job, run, shown, TARGETS)
+    return assess(job, run, partial(PushT, job.perception), policy)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,11 +7,12 @@ import pytest
 import torch
 from conftest import TINY, refusal
 
-from bridgelab import benchmark, run
-from bridgelab.baselines import policy_class
+from bridgelab import benchmark
+from bridgelab.baselines import ENCODERS, HEADS, load_policy
 from bridgelab.benchmark import report
+from bridgelab.benchmark import sweep as sweeping
 from bridgelab.benchmark.rows import Cell
-from bridgepolicy import Config, chunk, train
+from bridgepolicy import BridgePolicy, Config, chunk, train
 
 
 @pytest.mark.parametrize(
@@ -21,20 +22,16 @@ from bridgepolicy import Config, chunk, train
 def test_baselines_learn_and_reload(method, perception, tmp_path):
     torch.manual_seed(0)
     goal, hand = torch.rand(2, 600, 3)
-    data, kind = (
-        chunk(goal[:, None], hand, goal - hand, np.arange(1, 601), 2),
-        policy_class(method, perception),
-    )
-    policy = kind.for_data(
-        data, Config(horizon=2, features=32, point_width=8, widths=(32, 32, 32), steps=600, lr=5e-3)
-    )
+    data = chunk(goal[:, None], hand, goal - hand, np.arange(1, 601), 2)
+    config = Config(horizon=2, features=32, point_width=8, widths=(32, 32, 32), steps=600, lr=5e-3)
+    policy = BridgePolicy.for_data(data, config, encoder=ENCODERS[perception], head=HEADS[method])
     list(train(policy, data))
     policy.save(tmp_path / "policy.pt")
-    actions = kind.load(tmp_path / "policy.pt").act(data.points.numpy(), hand.numpy())
+    actions = load_policy(tmp_path / "policy.pt").act(data.points.numpy(), hand.numpy())
     assert all(parameter.grad is not None for parameter in policy.parameters())
     assert abs(actions - data.actions.numpy()).mean() < 0.3 * data.actions.abs().mean()
     with pytest.raises(ValueError, match="not Bridge on Aligner"):
-        policy_class("bridge").load(tmp_path / "policy.pt")
+        BridgePolicy.load(tmp_path / "policy.pt")
 
 
 def test_the_sweep_resumes_merges_and_shows_failures(tmp_path, capsys, monkeypatch):
@@ -62,7 +59,7 @@ def test_the_sweep_resumes_merges_and_shows_failures(tmp_path, capsys, monkeypat
     assert "not run" in sweep(*both, "--lr", "1e-4", "--report-only")
     assert sweep(*both, "--publish") == table
     with monkeypatch.context() as edited:
-        edited.setattr(run, "SOURCE", run.SOURCE + "# a student's change")
+        edited.setattr(sweeping, "code_hash", lambda _: "a student's change")
         assert sweep(*both, "--report-only").count("not run") >= 2
         with pytest.raises(SystemExit, match="nothing was published"):
             sweep(*both, "--report-only", "--publish")

@@ -12,8 +12,9 @@ import pytest
 import zarr
 from conftest import recording
 
-from bridgelab import demos, stores
+from bridgelab import demos
 from bridgelab.cleaning import clean
+from bridgelab.demos import stores
 
 CLEAN = recording()
 
@@ -58,10 +59,14 @@ def test_zarr(tmp_path, version, packing, monkeypatch):
 def test_missing_zarr_chunks(tmp_path):
     path = store(tmp_path / "replay.zarr", 2)
     (path / "data/action/1.0").unlink()
-    found, remarks = demos.read(path)
-    assert not found.action[5:10].any() and "action" in remarks[0] and "5-9" in remarks[0]
+    found, about = demos.read(path)
+    assert (
+        not found.action[5:10].any()
+        and "action" in about["remarks"][0]
+        and "5-9" in about["remarks"][0]
+    )
     (path / "data/point_cloud/2.0.0").unlink()
-    with pytest.raises(ValueError, match="frame 10$"):
+    with pytest.raises(ValueError, match="frame 10-14$"):
         clean(demos.read(path)[0])
     (path / "data/state/0.0").write_bytes(b"damaged")
     with pytest.raises(ValueError, match="state .* damaged"):
@@ -78,9 +83,9 @@ def test_number_types_and_compression(read, dtype, order, monkeypatch):
 
 
 def test_colour_is_dropped(read):
-    found, remarks = read(point_cloud=np.dstack([CLEAN["point_cloud"], np.full((24, 10, 3), 255)]))
+    found, about = read(point_cloud=np.dstack([CLEAN["point_cloud"], np.full((24, 10, 3), 255)]))
     assert_clean(found)
-    assert "xyz" in remarks[0]
+    assert "xyz" in about["remarks"][0]
 
 
 @pytest.mark.parametrize(

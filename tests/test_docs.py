@@ -10,6 +10,10 @@ import torch
 from conftest import ROOT, TINY
 
 from bridgelab import benchmark, demos, export, train_demos
+from bridgelab.benchmark import report, rows
+from bridgelab.benchmark.published import PAPER_TIERS, SETS, TIER
+from bridgelab.benchmark.report import pick
+from bridgelab.benchmark.studies import LAB
 from bridgelab.cloud import Sensor
 
 PAGES = [ROOT / "README.md", ROOT / "exercises/README.md", *(ROOT / "docs").glob("*.md")]
@@ -37,8 +41,10 @@ def test_the_examples_of_extending(tmp_path, monkeypatch):
 
 def test_saving_training_and_deploying(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save, deploy, without_torch, *_ = examples("docs/own_data.md")
+    save, library, deploy, without_torch, *_ = examples("docs/own_data.md")
     exec(save, {})
+    exec(library, names := {})
+    assert names["losses"][-1] < names["losses"][0]
     train_demos.main(["demos.npz", *TINY])
     taken = []
     robot = SimpleNamespace(points=lambda: np.ones((99, 3)), state=lambda: np.ones(7))
@@ -51,25 +57,23 @@ def test_saving_training_and_deploying(tmp_path, monkeypatch):
     assert names["actions"].shape == (4, 7)
 
 
-class Table(dict):
-    """LeRobot's table of frames. Reading a colour image, which is slow there, is an error here."""
+class LeRobot(list):
+    """What the recipes use of a LeRobotDataset: decoded frames, and a table without the videos."""
 
-    def with_format(self, _):
-        return self
+    def __init__(self, table, videos):
+        super().__init__(
+            {name: torch.tensor(x[i]) for name, x in videos.items()} for i in range(24)
+        )
+        self.hf_dataset = SimpleNamespace(with_format=lambda _: self)
+        self.table = table
 
-    def select_columns(self, names):
-        return Table({name: dict.__getitem__(self, name) for name in names})
-
-    def __getitem__(self, rows):
-        return {name: column[rows] for name, column in self.items()}
-
-    def __iter__(self):
-        return (self[row] for row in range(24))
+    def __getitem__(self, index):
+        return self.table if isinstance(index, slice) else super().__getitem__(index)
 
 
 def test_from_depth_and_from_other_formats(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    *_, sense, robomimic, lerobot = examples("docs/own_data.md")
+    *_, sense, robomimic, colour, lerobot = examples("docs/own_data.md")
     table = np.ones((480, 640))
     exec(sense, names := {"empty_table": table, "depth": table - 0.2 * np.eye(480, 640)})
     assert names["points"].shape == (256, 3) and np.allclose(names["points"][:, 2], 0.8)
@@ -83,10 +87,14 @@ def test_from_depth_and_from_other_formats(tmp_path, monkeypatch):
             for i in range(12):
                 file[f"data/demo_{i}/{name}"] = array[2 * i : 2 * i + 2]
     exec(robomimic, {"sensor": sensor})
-    frames = Table({"observation.state": numbers, "action": -numbers, "observation.image": None})
-    frames["episode_index"] = np.arange(24) // 2
-    frames["observation.depth"] = np.round(1000 * depth).astype(np.uint16)
-    exec(lerobot, {"sensor": sensor, "dataset": SimpleNamespace(hf_dataset=frames)})
+    table = {"observation.state": numbers, "action": -numbers, "episode_index": np.arange(24) // 2}
+    pixels = np.random.default_rng(0).integers(256, size=(24, 3, 10, 12))
+    videos = {"observation.images.front": pixels / 255}
+    videos["observation.images.front_depth"] = 1000 * depth[:, None]
+    for recipe in colour, lerobot:
+        exec(recipe, {"sensor": sensor, "dataset": LeRobot(table, videos)})
+    images = demos.read("lerobot.zarr")[0].point_cloud
+    np.testing.assert_array_equal(images, np.moveaxis(pixels, 1, 3))
     for name in "robomimic.npz", "lerobot.npz":
         points, state, action, ends = demos.read(tmp_path / name)[0]
         np.testing.assert_allclose(points[:, 0, 2], heights, rtol=1e-5)
@@ -131,3 +139,15 @@ def test_the_readmes_figures_are_the_published_rows(capsys):
         figure = published(study, capsys)[0].splitlines()[2].split(" | ")[1]
         (row,) = (text for text in readme if text.startswith(f"| [{name}]"))
         assert f"| {figure} |" in row
+
+
+def test_the_figures_beside_the_readmes_are_the_published_rows():
+    def rate(study, variant="", tasks=None):
+        cells = pick(rows.published(ROOT / f"results/{study}.jsonl")[1], variant=variant)
+        return report.rate([cell for cell in cells if not tasks or cell.task in tasks])
+
+    readme = (ROOT / "README.md").read_text()
+    assert f"from 10 demonstrations: {rate('lab', '--rig lab --demos 10'):.1f};" in readme
+    assert f"the same, clean: {rate('tasks', tasks=LAB):.1f} |" in readme
+    in_paper = [PAPER_TIERS[TIER[task]] for task in SETS["the paper's"]]
+    assert f"{np.mean(in_paper):.1f} by our arithmetic" in readme

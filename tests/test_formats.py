@@ -1,12 +1,15 @@
 """Files of every released format. The fixtures were written once and must never be regenerated."""
 
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
-import torch
 from conftest import ROOT
 
 from bridgelab import demos
-from bridgelab.baselines import load_policy, policy_class
+from bridgelab.baselines import load_policy
 from bridgepolicy import BridgePolicy
 
 FOLDER = ROOT / "tests/fixtures"
@@ -23,9 +26,9 @@ def test_format_1_demonstrations_and_policy():
 def test_a_format_1_policy_acts_as_it_did_also_when_saved_again(file, tmp_path):
     """The observations have a far point, holes and a far-off state: none is cleaned anew."""
     then = np.load(file.with_name("expected.npz"))
-    policy = policy_class(**torch.load(file)["notes"]).load(file)
+    policy = load_policy(file)
     policy.save(tmp_path / "again.pt")
-    for loaded in policy, load_policy(file), load_policy(tmp_path / "again.pt"):
+    for loaded in policy, load_policy(tmp_path / "again.pt"):
         for steps, expected in zip((1, None), then[file.stem]):
             actions = [loaded.act(*seen, steps, 7) for seen in zip(then["points"], then["state"])]
             np.testing.assert_allclose(actions, expected, atol=1e-4)
@@ -51,3 +54,21 @@ def test_a_format_1_policy_that_was_saved_as_format_2_acts_as_it_did(name):
     for steps, expected in zip((1, None), then[name]):
         actions = [policy.act(*seen, steps, 7) for seen in zip(then["points"], then["state"])]
         np.testing.assert_allclose(actions, expected, atol=1e-4)
+
+
+def test_format_2_needs_only_the_core_and_format_1_says_what_it_needs(tmp_path):
+    shutil.copy(ROOT / "bridgepolicy.py", tmp_path)
+    script = f"""
+import sys
+sys.modules["bridgelab"] = None
+from bridgepolicy import *
+then = np.load(r"{FOLDER}/format-2/expected.npz")
+policy = BridgePolicy.load(r"{FOLDER}/format-2/wrapped-angle.pt")
+actions = policy.act(then["points"][0], then["state"][0], 3, 7)
+print(np.allclose(actions, then["wrapped-angle"][0, 0], atol=1e-4))
+BridgePolicy.load(r"{FOLDER}/policy-1.pt")
+"""
+    ran = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert ran.stdout == "True\n" and "save it with bridgelab" in ran.stderr

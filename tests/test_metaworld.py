@@ -5,15 +5,15 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from conftest import TINY, refusal, run_command
+from conftest import ROOT, TINY, refusal, run_command
 from PIL import Image
 from scipy.spatial.distance import cdist
 
 from bridgelab import demos, rollout, train_demos
 from bridgelab.benchmark import published
-from bridgelab.command import parse
+from bridgelab.job.command import parse
 from bridgelab.sim.metaworld import TASKS, MetaWorld, task_name
-from bridgelab.sim.perception import DP3, Blind, Lab, Masked, as_measured
+from bridgelab.sim.perception import Blind, Cropped, Lab, Masked, as_measured
 from bridgepolicy import BridgePolicy
 from train_metaworld import Settings, main
 
@@ -112,6 +112,12 @@ def test_task_names(typed):
         ("reach --seed -1", "seed"),
         ("reach --rig lab --perception dp3", "--perception"),
         ("reach --weighting elbo --sampling-steps 1", "3 sampling steps"),
+        ("reach --method diffusion --lam 0.2", "no use for --lam"),
+        ("reach --method flow --weighting elbo", "no use for --weighting"),
+        ("reach --method regression --also-steps 3", "no use for --also-steps"),
+        ("reach --perception dp3 --queries 4", "no use for --queries"),
+        ("reach --occlusion 25", "share"),
+        ("reach --slipping 1.5", "share"),
         ("reach --stesp 3", "--stesp"),
         ("reach --load nowhere.pt", "nowhere.pt"),
         ("reach --device " + ("mps" if torch.cuda.is_available() else "cuda"), "no device"),
@@ -123,7 +129,7 @@ def test_refusals(tmp_path, argv, says, capsys):
 
 
 def test_dp3s_cloud_has_the_robot_and_no_table_and_is_sampled_evenly():
-    env = seen_by(DP3, "push", 512)
+    env = seen_by(Cropped, "push", 512)
     env.reset(0)
     points, state = env.observe()
     low, high = env.task.box
@@ -157,7 +163,7 @@ def test_the_lab_rig_has_targets_the_arm_and_a_bump_after_the_demonstrations():
     np.testing.assert_allclose(env.task.env.data.mocap_pos[0], target[:3], atol=1e-6)
 
 
-def test_what_is_typed_overrules_what_other_flags_imply():
+def test_what_is_typed_overrules_a_preset():
     implied = parse(Settings, ["reach", "--perception", "dp3"]).settings()
     assert (implied["cloud"], implied["hand"], implied["displacement"]) == (512, [], 0)
     typed = parse(Settings, "reach --perception dp3 --cloud 1024 --points 64".split()).settings()
@@ -187,6 +193,18 @@ def test_a_loaded_policy_keeps_its_settings(tmp_path):
     assert again == first["settings"] | {"load": again["load"]}
     assert run(tmp_path / "c", *load, "--execute", 7)["settings"]["execute"] == 7
     assert "trained with horizon 8, not 16" in refusal(main, *load, "--horizon", 16)
+
+
+def test_a_loaded_noise_predictor_refuses_too_few_steps():
+    load = "reach", "--load", ROOT / "tests/fixtures/format-2/noise.pt"
+    assert "at least 3 sampling steps" in refusal(main, *load, "--sampling-steps", 2)
+
+
+def test_colour_alone_trains_and_films(tmp_path):
+    flags = "--perception image --method diffusion --demos 1 --episodes 1 --execute 8".split()
+    assert run(tmp_path, "reach", *flags, *TINY)["kind"] == "Diffusion on Patches"
+    assert demos.read(tmp_path / "demos.npz")[0].point_cloud.shape[1:] == (128, 128, 3)
+    assert Image.open(tmp_path / "rollout.gif").n_frames > 1
 
 
 def test_a_policy_trained_from_a_file_is_evaluated_in_the_simulator(tmp_path):

@@ -63,8 +63,23 @@ def test_a_refused_cloud_fails_its_own_episode_and_a_wrong_size_is_an_error():
     list(train(policy, data))
     result = evaluate(Seeing, policy, Trial(episodes=12))
     assert (result["successes"], result["refused"], result["expert_successes"]) == (8, 4, 12)
+    assert result["outcomes"] == [start % 3 != 1 for start in result["starts"]]
     with pytest.raises(ValueError, match="trained with points"):
         evaluate(Counter, policy, Trial(episodes=1))
+
+
+@pytest.mark.parametrize(
+    ("trial", "calls", "says"),
+    [
+        (Trial(), 2, "3 sampling"),
+        (Trial(also_steps=(1,)), 3, "3 sampling"),
+        (Trial(execute=5), 3, "horizon"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_never_a_score(trial, calls, says):
+    policy = BridgePolicy(Config(weighting="elbo"), 0, 1, 1)
+    with pytest.raises(ValueError, match=says):
+        evaluate(Counter, policy, trial, calls=calls)
 
 
 def test_starts_never_overlap():

@@ -40,6 +40,17 @@ def test_a_deleted_policy_is_noticed(argv, tmp_path):
     assert "policy.pt is gone" in refusal(main, *argv)
 
 
+@pytest.mark.parametrize("name", ["result.json", "resume.pt"])
+@pytest.mark.parametrize("content", [b"", b"{}"])
+def test_a_damaged_file_is_named_and_deleting_it_mends_the_run(argv, tmp_path, name, content):
+    main(argv)
+    (tmp_path / "out/result.json").unlink()
+    (file := tmp_path / "out" / name).write_bytes(content)
+    assert f"{name} is damaged" in refusal(main, *argv)
+    file.unlink()
+    main(argv)
+
+
 def test_a_full_disk(argv, tmp_path, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -67,5 +78,5 @@ def test_a_finished_folder_is_reused_only_by_the_same_code(argv, tmp_path):
 
     assert "already holds this run" in again().stdout
     with open(tmp_path / "bridgepolicy.py", "a") as core:
-        core.write("BOUND = 3\n")
+        core.write("WARM_UP = 3\n")
     assert "made by other code" in again().stderr

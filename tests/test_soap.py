@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from bridgelab.soap import soap
+from bridgelab.training.soap import soap
 
 
 def fitted(layer, optimiser, inputs, targets, steps):

@@ -10,11 +10,11 @@ from dataclasses import fields, replace
 
 import pytest
 import torch
+from bridgelab.speed import hasten
 from conftest import MISPRINTS, ROOT, core_with
 from PIL import Image
 
 import demo_toy
-from bridgelab.speed import hasten
 from bridgepolicy import BridgePolicy, Config, Schedule, train
 
 TOY = (ROOT / "demo_toy.py").read_text()

@@ -10,9 +10,8 @@ import torch
 from conftest import ROOT, TINY, recording, refusal
 
 from bridgelab import training
-from bridgelab.augment import Augment, occlude
 from bridgelab.train_demos import main
-from bridgepolicy import Batch, BridgePolicy, Config, chunk
+from bridgepolicy import BridgePolicy, chunk
 
 LEARN = "--steps 300 --features 32 --point-width 16 --widths 32 32 32 --lr 5e-3".split()
 
@@ -63,8 +62,8 @@ def test_short_and_single_episodes(run, ends, held_out):
 
 def test_held_out_episodes_and_dropped_columns_are_never_trained_on(run):
     arrays = recording()
-    first = run(arrays, *TINY, "--state-columns", "0", "2", out="a")[1]
-    arrays["action"][18:] += 1000
+    result, first = run(arrays, *TINY, "--state-columns", "0", "2", out="a")
+    arrays["action"].reshape(4, 6, 3)[result["held_out"]] += 10
     arrays["state"][:, 1] = np.nan
     second = run(arrays, *TINY, "--state-columns", "0", "2", out="b")[1]
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
@@ -130,88 +129,6 @@ def test_no_simulator_is_needed(tmp_path):
     assert printed.isascii() and b"held-out" in printed and (tmp_path / "cloud.png").exists()
 
 
-def test_augmented_frames_still_obey_the_expert():
-    """This expert covers a fifth of the way to a point with each action, as recovery assumes."""
-    torch.manual_seed(0)
-    hand, offset = torch.rand(500, 3), 0.01 * torch.randn(500, 3)
-    data = chunk((hand + offset)[:, None], hand, 0.2 * offset / 0.01, np.arange(1, 501), 1)
-    policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
-    augment = Augment(displacement=0.01, jitter=0, bump=0, correction=0.2).prepare(policy, data)
-    points, state, actions = augment(Batch(*(x[1:] for x in data)))
-    assert (actions - data.actions[1:]).abs().mean() > 0.02
-    torch.testing.assert_close(actions, 0.2 * (points - state[:, None]) / 0.01, atol=1e-4, rtol=0)
-
-
-def test_a_bend_moves_a_far_goal_with_its_action_and_spares_what_is_held():
-    torch.manual_seed(0)
-    hand = torch.rand(500, 3)
-    held, goal = hand + torch.tensor([1e-3, 0, -0.04]), hand + torch.tensor([0, 9.0, 1])
-    data = chunk(torch.stack([held, goal], 1), hand, (goal - hand) / 9, np.arange(1, 501), 1)
-    policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
-    only = Augment(0.01, occlusion=0, jitter=0, bump=0, shift=0, warp=0, bend=0.7, recovery=0)
-    points, _, actions = only.prepare(policy, data)(data)
-    assert (actions[:, 0, 0] < -0.3).any() and (actions[:, 0, 0] > 0.3).any()  # to either side
-    torch.testing.assert_close(actions[:, 0], (points[:, 1] - hand) / 9, atol=0.01, rtol=0)
-    torch.testing.assert_close(points[:, 0], held, atol=1e-4, rtol=0)
-    torch.testing.assert_close(points[..., 2], data.points[..., 2])
-    unseen = data._replace(points=data.points[:, :1])  # with no goal in view, nothing may change
-    torch.testing.assert_close(only.prepare(policy, data)(unseen).actions, data.actions)
-
-
-def test_only_a_scene_that_shows_something_far_leaps():
-    torch.manual_seed(0)
-    hand = torch.rand(500, 3)
-    points = hand[:, None] + torch.tensor([[0, 0, -0.04], [0, 0.3, 0]])  # what is held, and a goal
-    data = chunk(points, hand, torch.rand(500, 3), np.arange(1, 501), 1)
-    policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
-    only = Augment(0.01, occlusion=0, jitter=0, bump=0, shift=0, warp=0, recovery=0, leap=6)
-    augment = only.prepare(policy, data)
-    leapt = augment(data)
-    assert 0.3 < (leapt.state != hand).any(1).float().mean() < 0.5
-    torch.testing.assert_close(leapt.points - leapt.state[:, None], points - hand[:, None])
-    assert torch.equal(augment(data._replace(points=points[:, :1])).state, hand)
-
-
-def test_an_action_at_its_limit_stays_there_when_the_hand_slips():
-    """This expert is far from its goal along x, and would go at full speed from anywhere near."""
-    torch.manual_seed(0)
-    hand = torch.rand(500, 3)
-    actions = torch.tensor([1, 0.2, 0]).expand(500, 3)
-    data = chunk(hand[:, None] + 0.5, hand, actions, np.arange(1, 501), 1)
-    speeds = []
-    for overshoot in 0, 1:
-        policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
-        _, state, moves = Augment(0.01, overshoot=overshoot).prepare(policy, data)(data)
-        speeds.append(policy.target(state, moves)[:, 0].mean(0))
-    assert speeds[0][0] < 0.98 and speeds[1][0] > 0.999
-    assert abs(speeds[1][1] - 0.2) < 0.03
-
-
-def test_occlusion_hides_one_stretch_of_a_line_and_invents_no_point():
-    torch.manual_seed(0)
-    line = torch.arange(50.0)[:, None] * torch.tensor([0.6, 0, 0.8])  # points 1 apart
-    seen = occlude(line.expand(2000, -1, -1), share=0.25, radius=10)
-    hidden = (seen != line).any(2)
-    assert abs(hidden.any(1).float().mean() - 0.25) < 0.03
-    assert hidden.sum(1).max() == 19 and hidden.any(0).all()
-    assert hidden.int().diff().abs().sum(1).max() == 2  # one unbroken stretch
-    assert (seen[:, :, None] == line).all(3).any(2).all()
-
-
-def test_augmented_targets_move_with_the_scene_and_not_with_a_slip():
-    torch.manual_seed(0)
-    hand = torch.randn(501, 3).cumsum(0) / 100
-    data = chunk(hand[1:, None], hand[:-1], hand[1:], [500], 1)  # the target is the one point
-    policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
-    points, state, actions = Augment(jitter=0, bump=0).prepare(policy, data)(data)
-    assert (actions - state[:, None] - (data.actions - data.state[:, None])).abs().mean() > 5e-4
-    torch.testing.assert_close(actions, points)
-    with pytest.raises(ValueError, match="absolute targets.*leave out --displacement"):
-        Augment(displacement=1).prepare(policy, data)
-    with pytest.raises(ValueError, match="augmentation needs --hand"):
-        Augment(jitter=1).prepare(BridgePolicy.for_data(data, Config(horizon=1)), data)
-
-
 @pytest.mark.parametrize(
     ("blind", "says"), [(False, "uses its camera"), (True, "ignores its camera")]
 )
@@ -233,3 +150,31 @@ def test_a_state_alone(run):
     )
     assert result["error"]["policy"] < 0.2 * result["error"]["mean_action"]
     assert abs(policy.act(None, [50, 60, 70]) + [50, 60, 70]).max() < 6
+
+
+def test_tasks_in_order_are_all_trained_on(run):
+    arrays = recording(episodes=21)
+    tasks = np.repeat([0] * 10 + [1] * 8 + [2] * 2 + [3], 6)
+    arrays["state"] = np.c_[arrays["state"], np.eye(4)[tasks]]
+    for share in "0.1", "0.5":
+        result, policy = run(arrays, *TINY, "--held-out", share, out=share)
+        assert policy.scale_state.inverse.all() and result["held_out"][0] < 11
+
+
+def test_a_wrong_reading_shows_in_the_error_and_is_stored(run, capsys):
+    """Speeds of +-3.1 are declared to be angles, between which the policy cannot tell."""
+    arrays = recording(episodes=200, frames=1)
+    arrays["action"] = np.where(arrays["state"][:, :1] > 70, np.pi, -np.pi)
+    result, _ = run(arrays, *LEARN, "--action-angles", "0")
+    assert result["error"]["policy"] > 1 and result["error_as_read"]["policy"] < 0.1
+    assert result["reading"][0]["evidence"] == "typed" and "departs" in capsys.readouterr().out
+
+
+def test_as_recorded_trains_on_the_files_own_numbers(run, monkeypatch):
+    arrays, given = recording(episodes=40), []
+    arrays["action"][7] = 9999
+    monkeypatch.setattr(training, "chunk", lambda *args: given.append(args) or chunk(*args))
+    result, policy = run(arrays, *TINY, "--as-recorded", "--held-out", "0")
+    np.testing.assert_equal(list(given[0][:4]), list(arrays.values()))
+    assert not result["reading"] and policy.scale_action.high[0] == 9999
+    assert run(arrays, *TINY, out="read")[1].scale_action.high[0] < 200

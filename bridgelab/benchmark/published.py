@@ -8,6 +8,7 @@ TASKS = list(
 )
 TIER = {row["task"]: row["tier"] for row in TASKS}
 PAPER = {row["task"]: row["paper_score"] for row in TASKS}  # its appendix, above the easy tier
+PAPER_TIERS = {"easy": 87, "medium": 75, "hard": 63, "very hard": 79}  # its Table 1
 SETS = {
     "all": list(TIER),
     **{

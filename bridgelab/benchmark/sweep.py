@@ -16,7 +16,6 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import joblib
 import torch
 import tyro
 from tqdm import tqdm
@@ -25,16 +24,16 @@ from bridgelab.baselines import Method
 from bridgelab.benchmark import report, rows
 from bridgelab.benchmark.rows import Cell, Row
 from bridgelab.benchmark.studies import STUDIES
-from bridgelab.command import parse, refusals
 from bridgelab.job import Job
-from bridgelab.run import code_hash
+from bridgelab.job.command import flag_names, parse, refusals
+from bridgelab.job.fingerprint import code_hash
 from bridgepolicy import require
 
 NOT_FOR_RUNS = {
-    "--seed": "use --seeds",
-    "--load": "a sweep trains its own policies",
-    "--expert": "use --experts",
-    "--pictures": "a sweep keeps no run's folder",
+    "seed": "use --seeds",
+    "load": "a sweep trains its own policies",
+    "expert": "use --experts",
+    "pictures": "a sweep keeps no run's folder",
 }
 
 
@@ -53,7 +52,7 @@ class Sweep:
     """These methods in place of the study's variants."""
     seeds: tuple[int, ...] = ()
     """These seeds in place of the study's."""
-    workers: int = field(default_factory=joblib.cpu_count)
+    workers: int = field(default_factory=torch.get_num_threads)
     """Runs at a time, on one core each."""
     out: Path = Path("runs/benchmark")
     """The folder of rows and charts. Every .jsonl file in it is read."""
@@ -80,14 +79,11 @@ class Planned(NamedTuple):
     command: str
     argv: list[str]
     job: Job
+    code: str
 
     @property
     def key(self) -> str:
-        return rows.key(self.job.settings(), code_hash(self.job))
-
-
-def flag_names(words: Sequence[str]) -> set[str]:
-    return {word.partition("=")[0].replace("_", "-") for word in words if word.startswith("--")}
+        return rows.key(self.job.settings(), self.code)
 
 
 def plan(sweep: Sweep, flags: list[str]) -> Iterator[Planned]:
@@ -95,9 +91,12 @@ def plan(sweep: Sweep, flags: list[str]) -> Iterator[Planned]:
     study = STUDIES[sweep.study]
     variants = [f"--method {method}" for method in sweep.methods] or study.variants
     for flag in flag_names(flags):
-        require(flag not in NOT_FOR_RUNS, f"{flag} has no place here: {NOT_FOR_RUNS.get(flag)}")
-        varied = any(flag in variant.split() for variant in variants)
-        require(not varied, f"this sweep sets {flag} itself: leave it out, or use another --study")
+        require(flag not in NOT_FOR_RUNS, f"--{flag} has no place here: {NOT_FOR_RUNS.get(flag)}")
+        varied = flag in flag_names(" ".join(variants).split())
+        require(
+            not varied, f"this sweep sets --{flag} itself: leave it out, or use another --study"
+        )
+    code = code_hash(import_module(study.command).Settings)
     for seed, task, variant in product(
         sweep.seeds or study.seeds, sweep.tasks or study.tasks, variants
     ):
@@ -109,7 +108,7 @@ def plan(sweep: Sweep, flags: list[str]) -> Iterator[Planned]:
             argv = [str(sweep.pusht)]
         argv += [*flags, *variant.split(), "--seed", str(seed)]
         job = parse(import_module(study.command).Settings, argv)
-        yield Planned(" ".join([*flags, *variant.split()]), study.command, argv, job)
+        yield Planned(" ".join([*flags, *variant.split()]), study.command, argv, job, code)
 
 
 def start_worker() -> None:
@@ -141,7 +140,7 @@ def execute(runs: list[Planned], sweep: Sweep) -> None:
         for future in tqdm(as_completed(futures), "runs", len(runs), ascii=True):
             run = futures[future]
             if error := future.exception():
-                failure = {"task": run.job.name, "error": repr(error), "code": code_hash(run.job)}
+                failure = {"task": run.job.name, "error": repr(error), "code": run.code}
                 file.write(b"\n" + rows.line(failure | {"settings": run.job.settings()}))
             else:
                 file.write(b"\n" + rows.line(future.result()))

@@ -9,7 +9,7 @@ import gymnasium
 import gymnasium_robotics
 import numpy as np
 
-from bridgelab.cloud import Array
+from bridgelab import Array
 from bridgelab.sim.camera import Camera
 from bridgepolicy import require
 

@@ -7,7 +7,8 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from bridgelab.cloud import Array, pixel_rays
+from bridgelab import Array
+from bridgelab.cloud import pixel_rays
 
 FAR = 3.0  # metres; the depth of a pixel that hits nothing nearer
 SCENE, HIDDEN, ROBOT = 0, 4, 5  # geom groups, which is how MuJoCo's rays tell geoms apart
@@ -176,7 +177,7 @@ class Camera:
         return np.vstack([geoms, model.site_rgba[:, :3]])
 
     def picture(self) -> NDArray[np.uint8]:
-        """A shaded colour image, for people to look at. No policy gets it."""
+        """A shaded colour image."""
         scene = self.scene()
         body = self.body(scene > 0)
         distance = np.minimum(scene, body).ravel() * self.lengths

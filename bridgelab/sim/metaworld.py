@@ -11,7 +11,7 @@ import numpy as np
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
 
-from bridgelab.cloud import Array
+from bridgelab import Array
 from bridgelab.sim.camera import Camera
 
 TASKS = sorted(name.removesuffix("-v3") for name in ALL_V3_ENVIRONMENTS)

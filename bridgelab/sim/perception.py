@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from scipy import ndimage
 
-from bridgelab.augment import Augment
-from bridgelab.cleaning import POINTS
-from bridgelab.cloud import Array, Sensor
+from bridgelab import Array
+from bridgelab.cloud import Sensor
+from bridgelab.job import Presets
 from bridgelab.rollout import Observation, split_of
 from bridgelab.sim.camera import Camera
-from bridgepolicy import Config, require
+from bridgelab.training.augment import FOR_CLOUDS, Augment
+from bridgepolicy import require
 
 PICTURE = 280  # pixels
 
@@ -36,8 +37,6 @@ class Task(Protocol):
 
 class Masked:
     """Ours: a perfect camera, with the background and the robot's own pixels removed."""
-
-    defaults: ClassVar[dict[str, Any]] = {}  # the flags that this perception implies
 
     def __init__(self, task: Task, sensor: Sensor) -> None:
         self.task, self.sensor = task, sensor
@@ -95,8 +94,6 @@ class Blind(Masked):
 class Cropped(Masked):
     """DP3's cloud: all that lies in a box, the robot too, sampled evenly."""
 
-    defaults = {"cloud": 512, "points": 512}
-
     @classmethod
     def calibrate(cls, task: Task, count: int) -> Sensor:
         return replace(super().calibrate(task, count), background=None, box=task.box, balance=0)
@@ -109,10 +106,14 @@ class Cropped(Masked):
         return self.sensor.points(self.depth())
 
 
-class DP3(Cropped):
-    """DP3's cloud, for DP3's encoder, with none of our augmentation."""
+class Colour(Masked):
+    """The colour image alone: no depth, no mask and no calibration."""
 
-    defaults = Cropped.defaults | {"hand": (), "strays": 0.0, **vars(Augment())}
+    def look(self) -> Array:
+        return np.rot90(self.task.camera.picture(), 2 * self.task.upside_down)
+
+    def project_pixels(self, shares: Array) -> Array:
+        return PICTURE * shares
 
 
 def as_measured(depth: Array, rng: np.random.Generator) -> Array:
@@ -132,8 +133,6 @@ class Lab(Cropped):
     that is bumped before each evaluation. Sensor and training have a user's defaults."""
 
     task: Any  # a MetaWorld
-    defaults = {"demos": 50, "optimiser": "adamw", "execute": 1, **vars(Augment())}
-    defaults |= vars(Config(hand=(0, 3, 6), points=POINTS))
     BUMP = 0.007  # metres
 
     @classmethod
@@ -165,15 +164,26 @@ class View:
 
     demos: int = 10
     """Successful demonstrations to learn from."""
-    perception: Literal["ours", "dp3", "dp3-cloud", "blind"] = "ours"
-    """dp3: its cloud and encoder, and no augmentation. dp3-cloud: its cloud alone. blind: none."""
+    perception: Literal["ours", "dp3", "image", "dp3-cloud", "blind"] = "ours"
+    """image: colour in place of depth. dp3: its cloud and encoder, and no augmentation.
+    dp3-cloud: its cloud alone. blind: no camera."""
     cloud: int = 128
     """Points in an observation."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         require(1 <= self.demos <= 50000, "--demos counts from 1 to 50000")
         require(1 <= self.cloud <= 50000, "--cloud counts from 1 to 50000")
 
     @property
     def kind(self) -> type[Masked]:
-        return {"ours": Masked, "dp3": DP3, "dp3-cloud": Cropped, "blind": Blind}[self.perception]
+        kinds = {"ours": Masked, "image": Colour, "blind": Blind}
+        return kinds.get(self.perception, Cropped)
+
+
+WHOLE_CLOUD = {"cloud": 512, "points": 512}
+PRESETS: Presets = {
+    ("perception", "dp3-cloud"): WHOLE_CLOUD,
+    ("perception", "dp3"): WHOLE_CLOUD | {"hand": (), "strays": 0.0} | vars(Augment()),
+    ("perception", "image"): {"points": 64, "point_width": 32, "strays": 0.02, "steps": 2000}
+    | dict.fromkeys(FOR_CLOUDS, 0.0),
+}

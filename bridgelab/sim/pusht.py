@@ -2,16 +2,18 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 from gym_pusht.envs.pusht import PushTEnv
 from PIL import Image, ImageDraw
+from tqdm import tqdm
 
-from bridgelab.cloud import Array
+from bridgelab import Array
 from bridgelab.demos import Demos
 from bridgelab.rollout import Observation
 from bridgepolicy import require
 
-ARENA, PICTURE = 512, 280  # pixels
+ARENA, IMAGE, PICTURE = 512, 96, 280  # pixels
 FORGET = 0.25  # of frames lose their last move, or a policy that has stopped would stay stopped
 REACH = 30  # pixels, the width of the stem: corners this near to the agent are told apart finely
 OUTLINE = np.array(
@@ -25,17 +27,17 @@ def keypoints(pose: Array) -> Array:
     return pose[..., None, :2] + np.stack([corners.real, corners.imag], -1)
 
 
-def observation(now: Array, before: Array, as_cloud: bool) -> Observation:
+def observation(now: Array, before: Array, perception: str) -> Observation:
     """From the simulator's (agent x, y, block x, y, angle), now and a step ago.
 
-    The state is the agent's position and last move. Unless the corners are a cloud, it goes on
-    with them in their order, each as the aligner would see it from the hand.
+    The state is the agent's position and last move. With our perception, it goes on
+    with the corners in their order, each as the aligner would see it from the hand.
     """
     agent = now[..., :2]
     own = np.concatenate([agent, agent - before[..., :2]], -1)
     corners = keypoints(now[..., 2:])
-    if as_cloud:
-        return corners, own
+    if perception != "ours":
+        return corners if perception == "cloud" else None, own
     offsets = corners - agent[..., None, :]
     near = REACH / (REACH + np.linalg.norm(offsets, axis=-1, keepdims=True))
     views = np.concatenate([corners, offsets, near * offsets, near], -1)
@@ -50,17 +52,41 @@ def mirrored(state: Array, action: Array) -> tuple[Array, Array]:
     return np.hstack([agent, block, angle]), ARENA - action[:, ::-1]
 
 
-def demonstrations(recorded: Demos, as_cloud: bool, mirror: bool) -> Demos:
+def image_of(env: Any) -> Array:
+    """gym-pusht's observation, without its slow transposing of the full-size canvas."""
+    canvas = np.frombuffer(env._draw().get_buffer(), np.uint8).reshape(ARENA, ARENA, 4)
+    return cv2.resize(canvas, (IMAGE, IMAGE))[..., 2::-1]
+
+
+def drawn(states: Array, mirror: bool) -> Array:
+    """gym-pusht's own image of each state, and then of each one's mirror image."""
+    env: Any = PushTEnv(obs_type="state")
+    env.reset(seed=0)
+    images = np.empty((1 + mirror, len(states), IMAGE, IMAGE, 3), np.uint8)
+    for image, state in zip(images[0], tqdm(states.tolist(), "drawing", ascii=True)):
+        env.agent.position = state[:2]
+        env.block.angle = state[4]  # first, since it turns about the centre of mass
+        env.block.position = state[2:4]
+        for body in env.agent, env.block:
+            env.space.reindex_shapes_for_body(body)
+        image[:] = image_of(env)
+    images[1:] = images[0, :, ::-1, ::-1].swapaxes(1, 2)
+    return images.reshape(-1, IMAGE, IMAGE, 3)
+
+
+def demonstrations(recorded: Demos, perception: str, mirror: bool) -> Demos:
     """Diffusion Policy's recording, as the environment would have shown it."""
     _, state, action, ends = recorded
     fits = state.shape[1] == 5 and action.shape[1] == 2
     require(fits, "this is not Push-T: its state has 5 numbers and its action 2")
+    images = drawn(state, mirror) if perception == "image" else None
     if mirror:
         state, action = map(np.vstack, zip((state, action), mirrored(state, action)))
         ends = np.r_[ends, ends + ends[-1]]
     forgotten = np.random.default_rng(0).random(len(state)) < FORGET
     forgotten[np.r_[0, ends[:-1]]] = True
-    points, state = observation(state, state[np.arange(len(state)) - 1 + forgotten], as_cloud)
+    points, state = observation(state, state[np.arange(len(state)) - 1 + forgotten], perception)
+    points = points if images is None else images
     return Demos(np.zeros((len(state), 0, 0)) if points is None else points, state, action, ends)
 
 
@@ -69,9 +95,9 @@ class PushT:
 
     limit = 300
 
-    def __init__(self, as_cloud: bool) -> None:
+    def __init__(self, perception: str) -> None:
         self.env: Any = PushTEnv(obs_type="state")
-        self.as_cloud = as_cloud
+        self.perception = perception
 
     def reset(self, start: int) -> None:
         rng = np.random.RandomState(start % 2**32)
@@ -81,7 +107,8 @@ class PushT:
         self.before = self.now
 
     def observe(self) -> Observation:
-        return observation(self.now, self.before, self.as_cloud)
+        points, state = observation(self.now, self.before, self.perception)
+        return image_of(self.env) if self.perception == "image" else points, state
 
     def step(self, action: Array) -> float:
         self.before = self.now
@@ -90,6 +117,9 @@ class PushT:
 
     def project(self, points: Array) -> Array:
         return points * PICTURE / ARENA
+
+    def project_pixels(self, shares: Array) -> Array:
+        return PICTURE * shares
 
     def picture(self) -> Array:
         image = Image.new("RGB", (PICTURE, PICTURE), "whitesmoke")

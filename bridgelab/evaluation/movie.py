@@ -1,5 +1,6 @@
 """A GIF of a rollout: the scene, and beside it the policy's points and where its queries look."""
 
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from bridgelab.attention import query_places
-from bridgelab.cloud import Array
+from bridgelab import Array
+from bridgelab.evaluation.attention import looks
+from bridgelab.images import Retina
 from bridgelab.pictures import BLUE, RED
 from bridgelab.rollout import Episode, rollouts
-from bridgepolicy import Aligner, BridgePolicy, write_atomically
+from bridgepolicy import BridgePolicy, Cloud, Refused, write_atomically
 
 TITLE = 24  # pixels
 FRAMES = 60  # at most; a longer episode is shown faster
@@ -21,13 +23,15 @@ def draw(env: Any, policy: BridgePolicy, title: str) -> Image.Image:
     scene = Image.fromarray(env.picture())
     panels = {title: scene}
     points, state = env.observe()
-    if points is not None:
+    if isinstance(policy.eye, Cloud | Retina):
         faded = Image.blend(scene, Image.new("RGB", scene.size, "white"), 0.8)
         pen = ImageDraw.Draw(faded)
-        for pixel in env.project(points).tolist():
-            pen.circle(pixel, 1, BLUE)
-        if isinstance(policy.aligner, Aligner) and policy.sizes[0]:
-            for pixel in env.project(query_places(policy, points, state)).tolist():
+        project = env.project if isinstance(policy.eye, Cloud) else env.project_pixels
+        with suppress(Refused):
+            places, queries = looks(policy, policy.accept(points), state)
+            for pixel in project(places).tolist():
+                pen.circle(pixel, 1, BLUE)
+            for pixel in project(queries).tolist():
                 pen.circle(pixel, 4, outline=RED)
         panels["dots: its points; rings: its queries"] = faded
     frame = Image.new("RGB", (len(panels) * scene.width, scene.height + TITLE), "white")

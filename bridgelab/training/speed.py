@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bridgepolicy import Array, Bridge, BridgePolicy, Marginal, Schedule, Time, UNet
+from bridgelab import Array
+from bridgepolicy import Bridge, Config, Marginal, Part, Schedule, Time, UNet
 
 
 @cache
@@ -36,26 +37,34 @@ class Table(Schedule):
 
     @cached_property
     def rows(self) -> Tensor:
-        t = torch.arange(1, self.T + 1)
+        t = torch.arange(self.T + 1)
         return torch.stack([*super().marginal(t), *super().step(t, t - 1)])
 
     def marginal(self, t: Time) -> Marginal:
-        if isinstance(t, Tensor) and t.dtype == torch.long and t.min() > 0:
-            return Marginal(*self.rows[:2, t - 1])
+        if isinstance(t, Tensor) and t.dtype == torch.long:
+            return Marginal(*self.rows[:2, t])
         return super().marginal(t)
 
     def step(self, s: Time, t: Time) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         if isinstance(s, Tensor) and s.dtype == torch.long and (s - t == 1).all():
-            c_s, c_0, c_T, delta = self.rows[2:, s - 1]
+            c_s, c_0, c_T, delta = self.rows[2:, s]
             return c_s, c_0, c_T, delta
         return super().step(s, t)
 
 
-def hasten(policy: BridgePolicy) -> None:
-    """Switch a policy over. Its weights, and so a saved file, stay the same."""
-    for unet in policy.modules():
-        for module in unet.modules() if isinstance(unet, UNet) else ():
-            if type(module) is nn.Conv1d:
-                module.__class__ = ProductConv1d
-    if isinstance(policy.head, Bridge):
-        policy.head.schedule = Table(policy.config.lam, policy.config.gamma, policy.config.T)
+def quick(head: Part) -> Part:
+    """Builds this head from the faster pieces. Its weights, and so a saved file, are the same."""
+
+    def build(config: Config, action: int) -> nn.Module:
+        built = head(config, action)
+        if isinstance(unet := getattr(built, "unet", None), UNet):
+            for name, conv in list(unet.named_modules()):
+                if type(conv) is nn.Conv1d:
+                    product = ProductConv1d(1, 1, conv.kernel_size[0], device="meta")
+                    product.weight, product.bias = conv.weight, conv.bias
+                    unet.set_submodule(name, product)
+        if isinstance(built, Bridge) and type(built.schedule) is Schedule:
+            built.schedule = Table(config.lam, config.gamma, config.T)
+        return built
+
+    return build

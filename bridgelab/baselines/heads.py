@@ -1,21 +1,17 @@
-"""What BridgePolicy is compared with: three other action heads, and DP3's point encoder.
+"""The action heads that BridgePolicy is compared with.
 
-The heads share the core's scaling, U-Net, training loop and `act`. Their U-Net is steered by all
+They share the core's scaling, U-Net, training loop and `act`. Their U-Net is steered by all
 the observation's features, where the bridge's sees only x_T.
 """
 
 import math
 from itertools import pairwise
-from pathlib import Path
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bridgepolicy import Aligner, Bridge, BridgePolicy, Config, UNet, mlp, read_saved, require
-
-Method = Literal["bridge", "diffusion", "flow", "regression"]
+from bridgepolicy import Config, UNet
 
 
 class Conditional(nn.Module):
@@ -101,40 +97,3 @@ class Flow(Conditional):
             time = self.START + (1 - self.START) * i / calls
             path.append(path[-1] + self.net(path[-1], features, time) / calls)
         return [*path[:-1], path[-1].clamp(-1, 1)]
-
-
-class DP3Encoder(nn.Module):
-    """DP3's encoder: a max-pooled point MLP beside a state MLP, with no attention."""
-
-    def __init__(self, config: Config, dim: int, state: int) -> None:
-        super().__init__()
-        half = config.features // 2
-        self.point_mlp = nn.Sequential()
-        for inputs, outputs in pairwise([dim, 64, 128, 256]):
-            self.point_mlp.extend([nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.ReLU()])
-        self.project = nn.Sequential(nn.Linear(256, half), nn.LayerNorm(half))
-        self.state_mlp = nn.Sequential(mlp(state, 64), nn.Linear(64, config.features - half))
-
-    def forward(self, points: Tensor, state: Tensor) -> Tensor:
-        pooled = self.point_mlp(points).max(1).values
-        return torch.cat([self.project(pooled), self.state_mlp(state)], 1)
-
-
-HEADS = {"bridge": Bridge, "diffusion": Diffusion, "flow": Flow, "regression": Regression}
-
-
-def policy_class(method: str, perception: str = "ours") -> type[BridgePolicy]:
-    """The class that trains and loads this method with this perception."""
-    require(method in HEADS, f"unknown method {method!a}: choose from {', '.join(HEADS)}")
-
-    class Policy(BridgePolicy):
-        parts = DP3Encoder if perception == "dp3" else Aligner, HEADS[method]
-
-    return BridgePolicy if Policy.parts == BridgePolicy.parts else Policy
-
-
-def load_policy(path: Path) -> BridgePolicy:
-    """A saved policy of whichever method and perception."""
-    head, _, encoder = read_saved(path)["kind"].partition(" on ")
-    method = head.lower() if head.lower() in HEADS else "bridge"  # load names any mismatch
-    return policy_class(method, "dp3" if encoder == "DP3Encoder" else "ours").load(path)

@@ -1,19 +1,31 @@
 """The settings that all training commands share. Each command adds its own."""
 
 import json
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 
-from bridgelab.augment import Augment
-from bridgelab.baselines import Method, load_policy
-from bridgepolicy import Config, require
+from bridgelab.baselines import IGNORED, Method
+from bridgelab.training.augment import Augment
+from bridgepolicy import Config, read_saved, require
 
+Presets = dict[tuple[str, Any], dict[str, Any]]  # a flag and its value: the defaults that it brings
 Optimiser = Literal["adamw", "soap"]
 MOST = 10**6  # starts of one split and seed
 FREE = "seed", "episodes", "split", "execute", "sampling_steps", "also_steps", "load"  # on loading
+
+
+@dataclass(frozen=True)
+class Recipe(Config):
+    """The policy's settings."""
+
+    def __post_init__(self) -> None:
+        """Nothing yet, since flags are still to come. `check` follows once they are all read."""
+
+    def check(self) -> None:
+        Config.__post_init__(self)
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class Trial:
     """Evaluate this policy.pt, with the settings that it was saved with, in place of training one.
     Writes nothing without --out."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         require(1 <= self.episodes <= MOST, f"--episodes counts from 1 to {MOST}")
         require(all(steps >= 1 for steps in self.also_steps), "--also-steps count from 1")
 
@@ -72,8 +84,9 @@ class Job:
     """The run's folder. Default: under runs/, by name, method and seed."""
     pictures: bool = True
     """Whether to draw pictures."""
-    config: Config = Config()
+    config: Recipe = Recipe()
     augment: Augment = Augment()
+    presets: ClassVar[Presets] = {("method", "flow"): {"sampling_steps": 1}}  # as FlowPolicy takes
 
     @property
     def name(self) -> str:
@@ -96,20 +109,33 @@ class Job:
             values.pop(name, None)
         return json.loads(json.dumps(values, default=str), parse_constant=str)
 
-    def implied(self) -> dict[str, Any]:
-        """Defaults that follow from other flags: with --load, the saved policy's settings."""
+    def saved(self) -> dict[str, Any]:
+        """With --load, the settings that the policy was trained with."""
         if not (file := flat(self).get("load")):
-            return {"sampling_steps": 1} if self.method == "flow" else {}  # as FlowPolicy takes
-        policy = load_policy(file)
-        saved = policy.notes.get("settings", {}) | asdict(policy.config)
-        saved["method"] = type(policy.head).__name__.lower()
-        return {
-            name: value for name, value in saved.items() if name not in ("load", "file", "data")
-        }
+            return {}
+        saved = read_saved(file)
+        settings = saved["notes"].get("settings", {}) | saved["config"]
+        if (head := saved["kind"].split()[0].lower()) in IGNORED:
+            settings["method"] = head
+        return {name: value for name, value in settings.items() if name != "load"}
+
+    def completed(self, typed: set[str]) -> Self:
+        """What was typed, over a loaded policy's settings, over the presets that apply."""
+        saved, values = self.saved(), self.settings()
+        defaults: dict[str, Any] = {}
+        for (flag, value), preset in self.presets.items():
+            defaults |= preset if values[flag] == value else {}
+        job = self.changed(**{k: v for k, v in (defaults | saved).items() if k not in typed})
+        if "execute" in typed:
+            return job
+        return job.changed(execute=min(flat(job).get("execute", 1), job.config.horizon))
 
     def check(self) -> None:
         """Refuse what cannot run, before anything is written."""
         flags = flat(self)
+        for group in vars(self).values():
+            if hasattr(group, "check"):
+                group.check()
         require(0 <= self.seed < 2**31, "seed must lie between 0 and 2**31")
         present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
         devices = [device for device in present if present[device]]
@@ -119,11 +145,17 @@ class Job:
         fits = 1 <= flags.get("execute", 1) <= horizon
         require(fits, f"--execute must lie between 1 and --horizon ({horizon} actions)")
         if flags.get("load"):
-            for name, then in flat(self.changed(**Job.implied(self))).items():
+            for name, then in flat(self.changed(**self.saved())).items():
                 problem = f"{flags['load']} was trained with {name} {then}, not {flags[name]}"
                 require(name in FREE or then == flags[name], problem)
             return
-        for calls in self.config.sampling_steps, *flags.get("also_steps", ()):
-            self.config.check_sampling(calls)
+        usual = flat(type(self).config) | {"also_steps": ()}
+        for flag in "method", "perception":
+            for name in IGNORED.get(flags.get(flag, ""), ()):
+                problem = f"--{flag} {flags[flag]} has no use for --{name.replace('_', '-')}"
+                require(flags.get(name, ()) == usual[name], f"{problem}: leave it out")
+        fewest = min([self.config.sampling_steps, *flags.get("also_steps", ())])
+        enough = fewest >= 3 or self.config.prediction == "x0"
+        require(enough, "noise prediction needs at least 3 sampling steps")
         lacks_hand = self.augment.displacement and not self.config.hand
         require(not lacks_hand, "--displacement needs --hand: the state column of the hand's x")

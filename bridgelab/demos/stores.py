@@ -11,9 +11,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from bridgelab.cloud import Array
+from bridgelab import Array
 from bridgepolicy import require
 
+Convert = Callable[[Array], Array]
 BLOCK = 2**22  # numbers read at a time
 CODECS = (  # those that run no code
     "adler32 astype bitround blosc bytes bz2 crc32 crc32c delta fixedscaleoffset fletcher32 gzip "
@@ -30,16 +31,16 @@ class Stored:
     shape: tuple[int, ...]
     numeric: bool
 
-    def read_into(self, numbers: Array, name: str) -> Array | None:
-        """Fill `numbers`, which may have a shorter last axis. Returns any rows that were absent."""
+    def read_into(self, numbers: Array, name: str, convert: Convert) -> Array | None:
+        """Fill `numbers` with converted blocks of rows. Returns any rows that were absent."""
         try:
-            return self.read(numbers)
+            return self.read(numbers, convert)
         except (MemoryError, ModuleNotFoundError):
             raise
         except Exception as error:  # each compressor has errors of its own
             raise ValueError(f"{name} is damaged, or cannot be read: {error}") from error
 
-    def read(self, numbers: Array) -> Array | None:
+    def read(self, numbers: Array, convert: Convert) -> Array | None:
         raise NotImplementedError
 
     def blocks(self, unit: int) -> Iterator[slice]:
@@ -57,12 +58,12 @@ class Npy(Stored):
         self.shape, self.by_columns, self.dtype = header(file)
         self.numeric = self.dtype.kind in "biuf"
 
-    def read(self, numbers: Array) -> None:
+    def read(self, numbers: Array, convert: Convert) -> None:
         for rows in self.blocks(self.shape[0] if self.by_columns else 1):
             shape = len(numbers[rows]), *self.shape[1:]
             flat = np.frombuffer(self.file.read(math.prod(shape) * self.dtype.itemsize), self.dtype)
             block = flat.reshape(shape, order="F" if self.by_columns else "C")
-            numbers[rows] = block[..., : numbers.shape[-1]]
+            numbers[rows] = convert(block)
 
 
 def codecs_in(about: Any) -> Iterator[str]:
@@ -83,14 +84,14 @@ class Zarr(Stored):
         self.numeric = dtype.lstrip("<>|").startswith(("b1", "bool", "i", "u", "f"))
         self.codecs = set(codecs_in([v for k, v in about.items() if k in CODEC_KEYS]))
 
-    def read(self, numbers: Array) -> Array | None:
+    def read(self, numbers: Array, convert: Convert) -> Array | None:
         import zarr  # an extra, needed for zarr stores alone
 
         others = sorted(name for name in self.codecs if name.split(".")[-1] not in CODECS)
         require(not others, f"its codec {others} could run code, so save it with blosc or zstd")
         array = zarr.open_array(self.store(), path=self.path, zarr_format=self.version, mode="r")
         for rows in self.blocks(array.chunks[0]):
-            numbers[rows] = np.asarray(array[rows])[..., : numbers.shape[-1]]
+            numbers[rows] = convert(np.asarray(array[rows]))
         if array.nchunks_initialized == array.nchunks:
             return None
         return np.flatnonzero((numbers == (array.fill_value or 0)).reshape(len(numbers), -1).all(1))

@@ -1,54 +1,29 @@
 """A run's life: take a folder, do the work unless it is done, and record the result."""
 
 import hashlib
-import inspect
 import json
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-import bridgepolicy
 from bridgelab import VERSION
-from bridgelab.command import AnyJob, ascii_only
-from bridgelab.job import Job, flat
+from bridgelab.job import flat
+from bridgelab.job.command import AnyJob, ascii_only
+from bridgelab.job.fingerprint import code_hash
 from bridgepolicy import require, write_atomically
 
 Result = dict[str, Any]
-WRITTEN = "policy.pt resume.pt result.json demos.npz loss.png rollout.gif cloud.png".split()
+WRITTEN = (
+    "policy.pt resume.pt result.json demos.npz loss.png rollout.gif cloud.png looks.png".split()
+)
 PACKAGES = "torch", "numpy", "mujoco", "metaworld", "gymnasium-robotics", "gym-pusht"
-NO_SAY = "attention benchmark export movie pictures timing".split()  # these decide no result
-
-
-def shared_sources() -> Iterator[Path]:
-    yield Path(bridgepolicy.__file__)
-    for file in sorted(Path(__file__).parent.rglob("*.py"), key=Path.as_posix):
-        part = file.relative_to(Path(__file__).parent).parts[0].removesuffix(".py")
-        if part not in NO_SAY and not part.startswith("train_"):
-            yield file
-
-
-SOURCE = "".join(file.read_text("utf-8") for file in shared_sources())  # as it was imported
-
-
-@cache
-def script_source(settings: Any) -> str:
-    with suppress(TypeError, OSError):  # settings defined in a notebook have no file
-        return Path(inspect.getfile(settings)).read_text("utf-8")
-    return ""
-
-
-def code_hash(job: Job) -> str:
-    """A fingerprint of the sources that decide this job's result: core, lab and its own script."""
-    kind: Any = type(job)
-    return hashlib.sha256((SOURCE + script_source(kind)).encode()).hexdigest()[:12]
 
 
 def versions() -> dict[str, str]:
@@ -95,6 +70,15 @@ class Run:
         return self.folder / name if self.pictures else None
 
     @contextmanager
+    def reading(self, name: str) -> Iterator[Path]:
+        """One of the run's own files, which fails in many ways if it is damaged."""
+        try:
+            yield self.folder / name
+        except Exception as error:
+            fix = "delete it, and give the command again"
+            raise ValueError(f"{self.folder / name} is damaged: {fix}") from error
+
+    @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         began = time.perf_counter()
         yield
@@ -112,7 +96,7 @@ def carry_out(job: AnyJob, experiment: Callable[[AnyJob, Run], Result], data: st
             return carry_out(job.changed(out=Path(scratch), pictures=False), experiment, data)
     if loaded:
         data += hashlib.sha256(loaded.read_bytes()).hexdigest()[:12]
-    folder, code = job.folder, code_hash(job)
+    folder, code = job.folder, code_hash(type(job), experiment)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)
@@ -120,12 +104,15 @@ def carry_out(job: AnyJob, experiment: Callable[[AnyJob, Run], Result], data: st
         raise ValueError(f"another run is using {folder}: wait, or choose another --out") from None
     with lock:
         claim(folder, job.settings() | {"data": data, "bridgepolicy_code": code})
+        run = Run(folder, job.pictures)
         if (folder / "result.json").exists():
+            with run.reading("result.json") as file:
+                stored = json.loads(file.read_bytes())
+                require(stored["code"] == code, "another run's result")
             gone = f"{folder} holds this run's result, but its policy.pt is gone"
             require(loaded or (folder / "policy.pt").exists(), f"{gone}: delete it to run again")
             print(ascii_only(f"{folder} already holds this run; delete it to run again"))
-            return json.loads((folder / "result.json").read_bytes())
-        run = Run(folder, job.pictures)
+            return stored
         result = {"task": job.name, "method": job.method, "seed": job.seed} | experiment(job, run)
         result |= {"seconds": run.seconds, "settings": job.settings(), "device": job.device}
         result |= {"code": code, "versions": versions()}

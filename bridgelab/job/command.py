@@ -1,13 +1,11 @@
 """What every command does at its edges: read its flags, and refuse in one line."""
 
 import errno
-import io
+import inspect
 import re
 import sys
-import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
-from functools import partial
+from contextlib import contextmanager
 from typing import TypeVar
 
 import tyro
@@ -20,31 +18,21 @@ TORCH_OUT_OF_MEMORY = "(can.t allocate|not enough|out of) memory"
 FLAT = (tyro.conf.OmitArgPrefixes,)  # --lam, not --config.lam
 
 
-def typed_as(kind: type[AnyJob], argv: Sequence[str] | None) -> AnyJob:
-    """The flags as typed. A setting that refuses its value does so in its own words."""
-    read = partial(tyro.cli, kind, args=argv, return_unknown_args=True, config=FLAT)
-    try:
-        with redirect_stderr(io.StringIO()):
-            job, unknown = read()
-    except SystemExit as stop:
-        if not stop.code:  # after --help
-            raise
-        cause: BaseException = stop
-        while cause.__context__:
-            cause = cause.__context__
-        if any(
-            frame.name == "__post_init__" for frame in traceback.extract_tb(cause.__traceback__)
-        ):
-            raise cause from None
-        job, unknown = read()  # this time tyro shows its own complaint, and exits
-    require(not unknown, f"unknown flags {' '.join(unknown)}: --help lists the known ones")
-    return job
+def flag_names(words: Sequence[str]) -> set[str]:
+    """The settings that these words name: --no-layer-norm names layer_norm."""
+    flags = [word[2:].partition("=")[0] for word in words if word.startswith("--")]
+    return {flag.replace("-", "_").removeprefix("no_") for flag in flags}
 
 
 def parse(kind: type[AnyJob], argv: Sequence[str] | None) -> AnyJob:
-    """The checked job. Some flags imply other defaults, and whatever was typed overrules those."""
-    typed = typed_as(kind, argv)
-    job = tyro.cli(kind, args=argv, default=typed.changed(**typed.implied()), config=FLAT)
+    """The checked job."""
+    words = sys.argv[1:] if argv is None else argv
+    about = inspect.getdoc(kind) or ""
+    job, unknown = tyro.cli(
+        kind, args=words, description=about, return_unknown_args=True, config=FLAT
+    )
+    require(not unknown, f"unknown flags {' '.join(unknown)}: --help lists the known ones")
+    job = job.completed(flag_names(words) | {"task", "file"})
     job.check()
     return job
 

@@ -10,18 +10,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bridgelab.cloud import Array
-from bridgelab.stores import Stored, open_arrays
-from bridgepolicy import require, write_atomically
+from bridgelab import Array
+from bridgelab.demos.stores import Convert, Stored, open_arrays
+from bridgelab.images import frames as images
+from bridgepolicy import require, tensor, write_atomically
 
 NAMES = {  # each array's name in our files, then the others that we accept
     "point_cloud": ("point_cloud", "point_clouds"),
+    "image": ("image", "img", "images"),
     "state": ("state", "agent_pos", "states"),
     "action": ("action", "actions"),
     "episode_ends": ("episode_ends",),
 }
+PLACES = "", "data/", "meta/"
+KINDS = {"episode_ends": "f8", "image": "u1"}  # any other array is float32
+CONVERSIONS: dict[str, Convert] = {
+    "point_cloud": lambda block: block[..., :3],
+    "image": lambda block: images.shrunk(tensor(block)).numpy(),
+}
 FORMAT = 1
-LIMIT = 8 * 2**30  # bytes of all the arrays together, as float32 and without colour
+LIMIT = 8 * 2**30  # bytes of all the arrays together: clouds without colour, and images shrunk
 LAYOUTS = 2, 3, 4, 6  # numbers in a point: xy, xyz, xyz and one more, xyz and rgb
 ONE_ARRAY = "pad each cloud with zeros to one size, and join several cameras' along the points"
 
@@ -29,29 +37,50 @@ ONE_ARRAY = "pad each cloud with zeros to one size, and join several cameras' al
 class Demos(NamedTuple):
     """Episodes laid end to end. action[t] was taken after seeing frame t."""
 
-    point_cloud: Array  # (N, P, D); (N, 0, 0) with no camera
+    point_cloud: Array  # (N, P, D); (N, 0, 0) with no camera; or images, (N, H, W, 3)
     state: Array  # (N, S)
     action: Array  # (N, A)
     episode_ends: Array  # (E,), cumulative and exclusive
 
 
 def write(path: Path, demos: Demos, **extras: Any) -> None:
-    write_atomically(path, lambda file: np.savez(file, format=FORMAT, **demos._asdict(), **extras))
+    arrays = demos._asdict()
+    if demos.point_cloud.ndim > 3:
+        arrays["image"] = arrays.pop("point_cloud")
+    write_atomically(path, lambda file: np.savez(file, format=FORMAT, **arrays, **extras))
 
 
-def find(arrays: Mapping[str, Stored], role: str, name: str | None) -> str | None:
-    """The full name of the array that plays this role. Only the cloud may be missing."""
-    for wanted in [name] if name else NAMES[role]:
-        for full in (wanted, f"data/{wanted}", f"meta/{wanted}"):
-            if full in arrays:
-                return full
-    flag = "--" + role.replace("_", "-") + "-key"
-    missing = f"no array {name or role!a} among {sorted(arrays)!a}; name it with {flag}"
-    require(role == "point_cloud" and name in (None, "none"), missing)
-    likely = [n for n, array in arrays.items() if looks_like_cloud(n, array.shape)]
-    choice = f"give `{flag} none` to train on the state alone, or {ONE_ARRAY}"
-    require(name or not likely, f"{missing}, {choice}")
-    return None
+def named(arrays: Mapping[str, Stored], role: str, name: str | None) -> str | None:
+    """The full name of the array that plays this role, if there is one."""
+    places = [place + wanted for wanted in ([name] if name else NAMES[role]) for place in PLACES]
+    return next((full for full in places if full in arrays), None)
+
+
+def find(
+    arrays: Mapping[str, Stored], keys: Mapping[str, str | None], image: bool
+) -> dict[str, str]:
+    """The arrays to read, by their roles. A cloud comes before images, unless those are wanted."""
+    roles = ["state", "action", "episode_ends"]
+    cloud, advice = keys.get("point_cloud"), ""
+    if image or keys.get("image"):
+        require(cloud in (None, "none"), "a policy sees a cloud or images: ask for one of them")
+        roles.append("image")
+    elif cloud != "none":
+        likely = [name for name, array in arrays.items() if looks_like_cloud(name, array.shape)]
+        colour = [name for name, array in arrays.items() if len(array.shape) > 3]
+        if cloud or named(arrays, "point_cloud", None) or likely:
+            roles.append("point_cloud")
+        elif named(arrays, "image", None) or colour:
+            roles.append("image")
+        advice = f", give `--point-cloud-key none` to train on the state alone, or {ONE_ARRAY}"
+    found = {}
+    for role in roles:
+        name = named(arrays, role, keys.get(role))
+        missing = f"no array {keys.get(role) or role!a} among {sorted(arrays)!a}"
+        fix = f"name it with --{role.replace('_', '-')}-key{advice * (role in roles[3:])}"
+        require(name, f"{missing}; {fix}")
+        found[role] = str(name)
+    return found
 
 
 def looks_like_cloud(name: str, shape: tuple[int, ...]) -> bool:
@@ -60,7 +89,7 @@ def looks_like_cloud(name: str, shape: tuple[int, ...]) -> bool:
 
 def spans(frames: Array) -> str:
     """Frame numbers in short: 0-99, 250."""
-    runs = np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1)
+    runs = np.split(frames, np.flatnonzero(np.diff(frames, prepend=-2) != 1))[1:]
     text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs[:8])
     return text + (", ..." if len(runs) > 8 else "")
 
@@ -95,13 +124,19 @@ def check_ends(ends: Array, frames: int) -> None:
     require(np.all(np.diff(ends, prepend=0) > 0), "episode_ends must rise, with no leading 0")
 
 
-def read(path: Path, keys: Mapping[str, str | None] = {}) -> tuple[Demos, list[str]]:
-    """Read a file and check its layout. Returns it, and remarks for whoever recorded it."""
+def read(
+    path: str | Path, keys: Mapping[str, str | None] = {}, image: bool = False
+) -> tuple[Demos, dict[str, Any]]:
+    """Read a file and check its layout.
+
+    Also returns "remarks" for whoever recorded it, and the shape of an image's "frame".
+    """
+    path = Path(path)
     require(path.exists(), f"{path} does not exist")
-    remarks, loaded = [], {}
+    remarks, loaded, frame = [], {}, None
     with ExitStack() as files:
         arrays = open_arrays(path, files)
-        names = {role: name for role in NAMES if (name := find(arrays, role, keys.get(role)))}
+        names = find(arrays, keys, image)
         for role, name in names.items():
             array = arrays[name]
             fix = ONE_ARRAY if role == "point_cloud" else "save plain numbers"
@@ -109,26 +144,31 @@ def read(path: Path, keys: Mapping[str, str | None] = {}) -> tuple[Demos, list[s
             require(array.shape and all(array.shape), f"{name} is empty or a scalar: {array.shape}")
         shapes = {role: arrays[name].shape for role, name in names.items()}
         check_shapes(shapes)
-        if "point_cloud" not in shapes:
-            remarks.append("there is no point cloud: the policy will act on the state alone")
+        if "image" in shapes:
+            frame = shapes["image"][1:]
+            shapes["image"] = shapes["image"][0], *images.shrunk_shape(frame)
+        elif "point_cloud" not in shapes:
+            remarks.append("there is no camera: the policy will act on the state alone")
         elif shapes["point_cloud"][2] > 3:
             remarks.append("point_cloud has colour: using xyz alone")
             shapes["point_cloud"] = *shapes["point_cloud"][:2], 3
-        size = 4 * sum(math.prod(shape) for shape in shapes.values())
+        kinds = {role: np.dtype(KINDS.get(role, "f4")) for role in names}
+        size = sum(kinds[role].itemsize * math.prod(shape) for role, shape in shapes.items())
         too_large = f"{path} would take {size / 2**30:.1f} GiB and the limit is {LIMIT >> 30}"
         require(size <= LIMIT, f"{too_large}: keep fewer points or episodes")
         for role, name in names.items():
-            loaded[role] = np.empty(shapes[role], "f8" if role == "episode_ends" else "f4")
-            blank = arrays[name].read_into(loaded[role], f"{name} in {path}")
+            loaded[role] = np.empty(shapes[role], kinds[role])
+            convert = CONVERSIONS.get(role, np.asarray)
+            blank = arrays[name].read_into(loaded[role], f"{name} in {path}", convert)
             if blank is not None:
                 frames = spans(blank) if len(blank) else "in part"
                 remarks.append(f"{name} lacks chunk files, which read as zeros: frames {frames}")
     count = len(loaded["action"])
     ends = np.atleast_1d(loaded["episode_ends"].squeeze())
     check_ends(ends, count)
-    clouds = loaded.get("point_cloud", np.zeros((count, 0, 0), "f4"))
+    seen = loaded.get("point_cloud", loaded.get("image", np.zeros((count, 0, 0), "f4")))
     state, action = (loaded[role].reshape(count, -1) for role in ("state", "action"))
-    return Demos(clouds, state, action, ends.astype(np.int64)), remarks
+    return Demos(seen, state, action, ends.astype(np.int64)), {"remarks": remarks, "frame": frame}
 
 
 def checksum(demos: Demos) -> str:

@@ -9,12 +9,15 @@ import numpy as np
 from scipy.stats import binomtest
 from tqdm import tqdm
 
-from bridgelab.cloud import Array
+from bridgelab import Array
+from bridgelab.evaluation.attention import query_places
+from bridgelab.evaluation.movie import film
 from bridgelab.job import Trial
-from bridgelab.movie import film
+from bridgelab.job.run import Run
 from bridgelab.rollout import Actor, Environment, Episode, expert, rollouts, start_of
-from bridgepolicy import BridgePolicy
+from bridgepolicy import BridgePolicy, Refused, require
 
+__all__ = ["assess", "evaluate", "query_places", "summary"]
 SIDE_BY_SIDE = 10  # episodes that share each call of the policy
 
 
@@ -26,17 +29,16 @@ def pilot(policy: BridgePolicy, execute: int, calls: int, seed: int) -> Actor:
         return policy.act(points, state, calls, int(seeds.integers(2**31)))[..., :execute, :]
 
     def act_or_stop(points: Array | None, state: Array) -> Array:
-        policy.as_tensors(points, state)  # wrong sizes are the caller's mistake, so they raise
         try:
             return act(points, state)
-        except ValueError:  # a robot that refuses what it sees has failed this episode
+        except Refused:  # a robot that refuses what it sees has failed this episode
             return np.empty(0)
 
     def actor(episodes: list[Episode]) -> Any:
         clouds, states = zip(*(episode.env.observe() for episode in episodes))
         try:
             return act(None if clouds[0] is None else np.stack(clouds), np.stack(states))
-        except ValueError:
+        except Refused:
             return list(map(act_or_stop, clouds, states))
 
     return actor
@@ -48,11 +50,12 @@ def wilson(successes: int, episodes: int) -> tuple[float, float]:
 
 
 def tally(episodes: list[Episode], at_end: bool) -> dict[str, Any]:
-    best = np.array([episode.best for episode in episodes])
-    counts = {"successes": int((best >= 1).sum())}
+    best = np.array([episode.best for episode in sorted(episodes, key=lambda e: e.start)])
+    counts: dict[str, Any] = {"successes": int((best >= 1).sum())}
     if at_end:
         counts["successes_at_end"] = sum(e.scores[-1] >= 1 for e in episodes if not e.refused)
-    return counts | {"score": round(best.mean(), 4), "score_sd": round(best.std(), 4)}
+    counts |= {"score": round(best.mean(), 4), "score_sd": round(best.std(), 4)}
+    return counts | {"outcomes": best.round(4).tolist()}
 
 
 def evaluate(
@@ -64,6 +67,9 @@ def evaluate(
     gif: Path | None = None,
 ) -> dict[str, Any]:
     """Count successes on fresh starts, with `calls` sampling steps. The GIF shows the first."""
+    trial.check()
+    calls, *others = map(policy.sampling_calls, [calls, *trial.also_steps])
+    require(1 <= trial.execute <= policy.config.horizon, "execute must lie within the horizon")
     envs = [make_env() for _ in range(min(SIDE_BY_SIDE, trial.episodes))]
     starts = [start_of(trial.split, seed, index) for index in range(trial.episodes)]
     at_end = getattr(envs[0], "judged_at_end", False)
@@ -73,24 +79,33 @@ def evaluate(
         return tqdm(played, name, len(starts), ascii=True)
 
     ours, films = [], []
-    calls = calls or policy.config.sampling_steps
     with ThreadPoolExecutor(1) as alongside:
         for episode in play(pilot(policy, trial.execute, calls, seed), "evaluating"):
             ours.append(episode)
             if gif and episode.start == starts[0] and hasattr(episode.env, "picture"):
                 films.append(alongside.submit(film, gif, make_env(), episode, policy))
-        result: dict[str, Any] = {"episodes": trial.episodes} | tally(ours, at_end)
+        result: dict[str, Any] = {"kind": policy.kind, "episodes": trial.episodes}
+        result |= tally(ours, at_end) | {"starts": starts}
         result["interval"] = np.round(wilson(result["successes"], trial.episodes), 4).tolist()
         result["refused"] = sum(episode.refused for episode in ours)
         if hasattr(envs[0], "expert"):
             counts = tally(list(play(expert, "the expert")), at_end)
             result |= {f"expert_{name}": count for name, count in counts.items()}
-        for other in trial.also_steps:
+        for other in others:
             again = play(pilot(policy, trial.execute, other, seed), f"{other} sampling steps")
             result.setdefault("by_steps", {})[str(other)] = tally(list(again), at_end)
         for drawn in films:
             drawn.result()
     return result
+
+
+def assess(
+    job: Any, run: Run, make_env: Callable[[], Environment], policy: BridgePolicy
+) -> dict[str, Any]:
+    """`evaluate`, as the last phase of a run whose job has a `trial`."""
+    with run.phase("evaluate"):
+        calls, gif = job.config.sampling_steps, run.picture("rollout.gif")
+        return evaluate(make_env, policy, job.trial, job.seed, calls, gif)
 
 
 def summary(result: dict[str, Any]) -> str:
@@ -103,7 +118,9 @@ def summary(result: dict[str, Any]) -> str:
     if "successes_at_end" in result:
         text += f"\nstill solved at the last step: {result['successes_at_end']}"
     if result["refused"]:
-        text += f"\nin {result['refused']}, the policy refused a cloud unlike any that it knew"
+        text += (
+            f"\nin {result['refused']}, the policy refused an observation unlike any that it knew"
+        )
     for calls, counts in result.get("by_steps", {}).items():
         text += f"\nwith {calls} sampling steps: {counts['successes']}, score {counts['score']:.3f}"
     return text

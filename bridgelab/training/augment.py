@@ -1,18 +1,22 @@
 """New training frames from old ones, for a robot whose actions move its hand."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
 
-from bridgepolicy import Batch, BridgePolicy, require
+from bridgelab.images import Retina
+from bridgepolicy import Batch, BridgePolicy, Cloud, require
 
+Change = Callable[[Batch], Batch]
 LONGEST = 0.05  # of the scene's radius: caps a stride that is read from a recording
 HELD = 3  # strides: what lies nearer than this to the hand's axis hardly bends
 BENT = 0.2  # the share of frames that are bent. Their actions are only roughly right
 LEAPING = 0.4  # the share of frames that leap
 SEEN = 0.05  # a smaller share of a cloud may be strays
+SHARES = "occlusion", "slipping", "correction"
+FOR_CLOUDS = "occlusion", "jitter", "bump", "leap", "warp", "bend"
 
 
 def occlude(points: Tensor, share: float, radius: float) -> Tensor:
@@ -85,72 +89,105 @@ class Augment:
     overshoot: float = 0
     """A displacement at its limit was cut off there. While it is changed, it counts as longer by
     this fraction: it would otherwise only ever shrink, and the policy would dawdle."""
+    slip: float | None = None
+    """Noise on the state that absolute targets follow, in mean moves. It teaches the way back to
+    a target, and needs no --hand. Default: what the reading of a recording finds, or none."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         for name, value in asdict(self).items():
-            require(0 <= value < torch.inf, f"{name} must be zero or positive, got {value}")
+            require(0 <= (value or 0) < torch.inf, f"--{name} must not be negative, but is {value}")
+            require(name not in SHARES or value <= 1, f"--{name} is a share: from 0 to 1")
 
-    def prepare(self, policy: BridgePolicy, data: Batch) -> Callable[[Batch], Batch]:
+    def refuse(self, names: Iterable[str], needs: str) -> None:
+        """These settings would have no effect, so none may have been chosen."""
+        for name in names:
+            require(getattr(self, name) in (0, getattr(Augment, name)), f"--{name} needs {needs}")
+
+    def prepare(self, policy: BridgePolicy, data: Batch) -> Change:
         """The function to train with. It also widens the policy's actions to make room for it."""
-        dim, columns = policy.sizes[0], policy.config.hand
-        absolute = targets_hand(policy) and not self.displacement
-        if self.displacement:
-            require(policy.sizes[2] >= dim, f"a displacement takes {dim} action numbers")
-            found = "the actions are absolute targets, which the state follows"
-            require(policy.follows[:, :dim].sum() < 2, f"{found}: leave out --displacement")
-            policy.follows[:, :dim] = 0  # one axis may follow the state by chance
-        elif not absolute or dim < 3:  # flat keypoints come from no depth camera
-            needs = "--hand, with --displacement or with absolute targets for the hand in 3-D"
-            require(replace(self, bump=0) == Augment(bump=0), f"augmentation needs {needs}")
-            require(self.bump in (0, Augment.bump), f"--bump needs {needs}")
-            return lambda batch: batch
-        scale = policy.scale_action
-        low, high = scale.centre - scale.reach, scale.centre + scale.reach
-        radius = float(policy.scale_points.reach[0])
-        if absolute:
-            steps = data.state[:, columns[0] : columns[0] + dim].diff(dim=0).abs().amax(1)
-            stride = min(float(steps.quantile(0.9)), LONGEST * radius)
-        else:
-            recorded = policy.action_range
-            largest = float(torch.maximum(-recorded.low, recorded.high)[:dim].max())
-            stride = self.displacement * largest
-            low[:dim] = recorded.low[:dim] = -largest  # a correction may point any way
-            high[:dim] = recorded.high[:dim] = largest
-        scale.fit(low, high)
+        self.check()
+        require(not self.slip or policy.follows.any(), "--slip needs absolute targets")
+        ahead = policy.target(data.state, data.actions)[:, -1] * policy.scale_action.reach
+        move = policy.follows @ ahead.abs().mean(0) / policy.config.horizon  # of each state column
+        move_scene = self.for_hand(policy, data)
 
         def augment(batch: Batch) -> Batch:
-            points = occlude(batch.points, self.occlusion, radius / 2)
-            state, actions = batch.state.clone(), batch.actions.clone()
+            if self.slip:
+                state = batch.state.clone()
+                state[::2] += self.slip * move.to(state) * torch.randn_like(state[::2])
+                batch = batch._replace(state=state)
+            return move_scene(batch)
+
+        return augment
+
+    def stride(self, policy: BridgePolicy, data: Batch, dim: int) -> float:
+        """Measures it, and makes room for displacements that point any way."""
+        scale, first = policy.scale_action, policy.config.hand[0]
+        if not self.displacement:
+            steps = data.state[:, first : first + dim].diff(dim=0).abs().amax(1)
+            radius = float(policy.scale_state.reach[first])
+            return min(float(steps.quantile(0.9)), LONGEST * radius)
+        require(policy.sizes[2] >= dim, f"a displacement takes {dim} action numbers")
+        found = "the actions are absolute targets, which the state follows"
+        require(not policy.follows[:, :dim].any(), f"{found}: leave out --displacement")
+        largest = torch.maximum(-scale.low, scale.high)[:dim].max()
+        scale.low[:dim], scale.high[:dim] = -largest, largest
+        scale.fit(-largest, largest, slice(dim))
+        return self.displacement * float(largest)
+
+    def for_hand(self, policy: BridgePolicy, data: Batch) -> Change:
+        eye, columns = policy.eye, policy.config.hand
+        dim = eye.dim if isinstance(eye, Cloud) else 3
+        absolute = dim == 3 and targets_hand(policy)  # flat keypoints come from no depth camera
+        if not (columns and isinstance(eye, Cloud | Retina) and (self.displacement or absolute)):
+            needs = "--hand and a camera, and displacements or absolute targets for the hand in 3-D"
+            self.refuse(asdict(self).keys() - {"slip"}, needs)
+            return lambda batch: batch
+        if isinstance(eye, Retina):
+            self.refuse(FOR_CLOUDS, "a point cloud")
+        stride = self.stride(policy, data, dim)
+        largest = float(policy.scale_action.high[0])
+        radius = float(policy.scale_state.reach[columns[0]])
+
+        def augment(batch: Batch) -> Batch:
+            points, state, actions = batch.points, batch.state.clone(), batch.actions.clone()
             own = torch.stack([state[:, i : i + dim] for i in columns], 1)  # hand, fingertips
             grip = own[:, -2:].mean(1, keepdim=True)  # between the fingertips, if there are any
-            warp = self.warp * torch.randn(len(points), dim, dim, device=points.device)
-            afar = sees_afar(points, grip, HELD * stride)
-            points, bend = bent(points, grip, self.bend * afar, HELD * stride)
             shift = self.shift * stride * (2 * torch.rand_like(grip) - 1)
-            if self.leap:
+            turn = grip.new_zeros(len(grip), dim, dim)
+            if isinstance(eye, Cloud):
+                points = occlude(points, self.occlusion, radius / 2)
+                afar = sees_afar(points, grip, HELD * stride)
+                points, bend = bent(points, grip, self.bend * afar, HELD * stride)
+                warp = self.warp * torch.randn_like(turn)
+                noise = self.jitter * torch.randn_like(points) + self.bump * torch.randn_like(grip)
+                points = points + (points - grip) @ warp + stride * noise
                 leaps = afar * (torch.rand_like(grip[..., :1]) < LEAPING)
                 shift += self.leap * stride * leaps * torch.randn_like(grip)
+                turn = warp + bend
             shift[..., 2:] *= 0.3
+            for i in columns:
+                state[:, i : i + dim] += shift[:, 0]
+            seen = eye.moved(points, state - batch.state) if isinstance(eye, Retina) else None
             slip = self.recovery * stride * torch.randn_like(grip)
             slip *= torch.rand_like(slip[..., :1]) < self.slipping
             slip[..., 2:] = 0  # height decides when to grasp and lift, and must stay exact
-            noise = self.jitter * torch.randn_like(points) + self.bump * torch.randn_like(grip)
             for i in columns:
-                state[:, i : i + dim] += (shift + slip)[:, 0]
+                state[:, i : i + dim] += slip[:, 0]
             moves = actions[..., :dim]
-            if absolute:
-                moves += (moves - own[:, :1]) @ (warp + bend) + shift
-            else:
+            if self.displacement:
                 moves += self.overshoot * moves * (moves.abs() >= largest)
-                moves += moves @ (warp + bend) - self.correction * slip / self.displacement
-            return Batch(points + (points - grip) @ warp + shift + stride * noise, state, actions)
+                moves += moves @ turn - self.correction * slip / self.displacement
+            else:
+                moves += (moves - own[:, :1]) @ turn + shift
+            return Batch(points + shift if seen is None else seen, state, actions)
 
         return augment
 
 
 def targets_hand(policy: BridgePolicy) -> bool:
-    """Whether the first action numbers are absolute targets for the hand or a fingertip."""
-    dim, hand = policy.sizes[0], policy.config.hand
-    if not hand or policy.sizes[2] < dim:
+    """Whether the first three action numbers are absolute targets for the hand or a fingertip."""
+    hand = policy.config.hand
+    if not hand or policy.sizes[2] < 3:
         return False
-    return all(policy.follows[[i + axis for i in hand], axis].any() for axis in range(dim))
+    return all(policy.follows[[i + axis for i in hand], axis].any() for axis in range(3))
