@@ -586,12 +586,6 @@ def chunk(points: Any, state: Any, action: Any, episode_ends: ArrayLike, horizon
         require(not bad.any(), f"{name} is NaN or infinite in frame {bad.int().argmax()}")
     frames = np.arange(len(state))
     last = np.repeat(ends - 1, np.diff(ends, prepend=0))  # of each frame's episode
-    moves = (action[np.minimum(frames + 1, last)] - action).abs()
-    copies = torch.stack([((action - x[:, None]).abs() < moves / 5).sum(0) for x in state.T])
-    stale = copies.amax(0) > 0.6 * (moves > 0).sum(0)
-    varied = torch.tensor([len(column.unique()) > 3 for column in action.T])  # unlike a switch
-    fix = "each action repeats its frame's state: record action[t] = state[t + 1]"
-    require(2 * (stale & varied).sum() <= varied.sum(), fix)
     return Batch(points, state, action[np.minimum(frames[:, None] + range(horizon), last[:, None])])
 
 
@@ -606,16 +600,25 @@ def robust_range(x: Tensor) -> tuple[Tensor, Tensor]:
     return x.where(sound, low).amin(0), x.where(sound, high).amax(0)
 
 
-def check_declared(data: Batch, columns: Columns) -> None:
-    """Refuse what has two readings, if neither is declared: a turn, and an action that is wild."""
+def check_meaning(data: Batch, columns: Columns) -> None:
+    """Refuse actions that say nothing, and what has two readings unless one is declared."""
+    action = data.actions[:, 0]
+    lead = (data.actions[:, :2][:, -1] - action).abs()  # how far the next action goes
+    moving = action != action.roll(-1, 0)
+    copies = [(moving & ((action - x[:, None]).abs() <= lead / 5)).sum(0) for x in data.state.T]
+    stale = torch.stack(copies).amax(0) > 0.6 * moving.sum(0)
+    varied = torch.tensor([len(column.unique()) > 3 for column in action.T])  # unlike a switch
+    fix = "each action repeats its frame's state: record action[t] = state[t + 1]"
+    require(2 * (stale & varied).sum() <= varied.sum(), fix)
+
     fix = "let bridgelab.cleaning.clean read the recording, or give for_data the columns"
     goes_on = (data.actions[:-1, 1:] == data.actions[1:, :-1]).flatten(1).all(1)  # chunks overlap
-    episode = F.pad((~goes_on).cumsum(0), (1, 0))
-    action = data.actions[:, 0]
     for name, x, known in ("state", data.state, columns.state), ("action", action, columns.action):
         jumps = x.diff(dim=0)[goes_on, :, None].abs() / torch.tensor([2 * math.pi, 360])
         turning = {*((jumps > 0.95) & (jumps < 1.002)).nonzero()[:, 1].tolist()} - {*known}
         require(not turning, f"{name} column {turning} jumps a whole turn, as an angle does: {fix}")
+
+    episode = F.pad((~goes_on).cumsum(0), (1, 0))
     wild = action != action.clamp(*robust_range(action))
     for j in {*wild.nonzero()[:, 1].tolist()} - {*columns.action}:
         usual = 2 * len(episode[wild[:, j]].unique()) > 2 + episode[-1]  # as a trigger's pull is
@@ -791,7 +794,7 @@ class BridgePolicy(nn.Module):
         if config.predict == "x0" and config.weighting in FOR_NOISE:
             problem = f"with x0, the {config.weighting} weights train little but t = 1"
             warnings.warn(f"{problem}: leave predict unset to predict the noise", stacklevel=2)
-        check_declared(data, columns)
+        check_meaning(data, columns)
         shape = tuple(data.points.shape[1:])
         cloud = len(shape) == 2 and shape[1] <= 6 and not hasattr(parts.get("encoder"), "eye")
         dim = min(shape[1], 3) if cloud else shape

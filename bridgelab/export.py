@@ -28,8 +28,7 @@ class Act(nn.Module):
     def __init__(self, policy: BridgePolicy, calls: int) -> None:
         super().__init__()
         self.policy = deepcopy(policy).cpu()
-        self.policy.head = quick(type(policy.head))(policy.config, policy.sizes[2])
-        self.policy.head.load_state_dict(policy.head.state_dict())
+        self.policy.head = quick(lambda *_: self.policy.head)(policy.config, policy.sizes[2])
         self.calls = calls
 
     def forward(self, state: Tensor, seen: Tensor | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from bridgelab import Array, demos
 from bridgelab.cleaning import clean

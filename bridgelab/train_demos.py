@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import tyro
 
 from bridgelab import pictures
 from bridgelab.cleaning import POINTS, Overrule, Reading, interpret
-from bridgelab.demos import NAMES, checksum, read
+from bridgelab.demos import NAMES, checksum, read, would_read_images
 from bridgelab.evaluation import held_out
 from bridgelab.evaluation.attention import looks
-from bridgelab.job import Job, Recipe
+from bridgelab.job import Job, Presets, Recipe
 from bridgelab.job.command import ascii_only, parse, refusals
 from bridgelab.job.run import Result, Run, carry_out
 from bridgelab.training import fit
@@ -54,10 +54,27 @@ class Settings(Job):
     """The share of episodes that is scored and not trained on."""
     overrule: Overrule = Overrule()
     config: Recipe = Recipe(points=POINTS)
+    presets: ClassVar[Presets] = Job.presets | {
+        ("perception", "image"): {
+            "points": 64,
+            "point_width": 32,
+            "optimiser": "soap",
+            "steps": 2000,
+        }
+    }
 
     @property
     def name(self) -> str:
         return self.file.resolve().stem
+
+    @property
+    def keys(self) -> dict[str, str | None]:
+        return {role: getattr(self, f"{role}_key") for role in NAMES}
+
+    def completed(self, typed: set[str]) -> "Settings":
+        if self.perception != "image" and would_read_images(self.file, self.keys):
+            return self.changed(perception="image").completed(typed)
+        return super().completed(typed)
 
     def check(self) -> None:
         super().check()
@@ -66,8 +83,7 @@ class Settings(Job):
 
 def load(job: Settings) -> tuple[Reading, dict[str, Any]]:
     """Read the file, and say how. Also returns what the policy must know of its layout."""
-    keys = {role: getattr(job, f"{role}_key") for role in NAMES}
-    demos, about = read(job.file, keys, job.perception == "image")
+    demos, about = read(job.file, job.keys, job.perception == "image")
     notes = {"frame": about["frame"]} if about["frame"] else {}
     if columns := list(job.state_columns):
         size = demos.state.shape[1]
@@ -122,8 +138,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         reading, notes = load(job)
         if job.augment.slip is None:
             job = job.changed(slip=reading.slip)
-        if "frame" in notes:
-            job = job.changed(perception="image")
         result = carry_out(job, partial(experiment, reading, notes), checksum(reading.recorded))
         print(held_out.report(result))
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from bridgelab.cleaning import actions, scene, turns, values, waits
 from bridgelab.cleaning.reading import ROLES, Overrule, Reading
-from bridgelab.demos import Demos
-from bridgepolicy import chunk, require
+from bridgelab.demos import Demos, check_cloud
+from bridgepolicy import check_meaning, chunk, require
 
 __all__ = ["Overrule", "Reading", "clean", "interpret"]
 POINTS = 128  # drawn for a training step: a real cloud holds more than what matters
@@ -24,9 +24,11 @@ def interpret(
     if demos.point_cloud is None:
         demos = demos._replace(point_cloud=np.zeros((len(demos.state), 0, 0)))
     demos = Demos(*map(np.asarray, demos))
-    chunk(None, *demos[1:], horizon=1)  # refuses NaN, and actions that repeat the state
     reading, guess = Reading(demos), not overrule.as_recorded
+    check_meaning(chunk(None, *demos[1:], 2), reading.columns)  # NaN, and actions that repeat
     cloud = demos.point_cloud.ndim == 3 and demos.point_cloud.size > 0
+    if cloud:
+        check_cloud(demos.point_cloud.shape)
     dim = min(demos.point_cloud.shape[2], 3) if cloud else 3
     positions = [i + axis for i in hand for axis in range(dim)]
     size = demos.state.shape[1]

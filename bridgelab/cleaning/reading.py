@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -92,16 +92,17 @@ class Reading:
 
     def smooth(self, role: str) -> Array:
         """The values, with each angle's jump moved opposite its mean direction."""
-        x, turns = self.values[role].astype(float), self.turns[role]
-        phase = np.exp(2j * np.pi * x / np.where(turns, turns, 1))
-        heading = np.angle(phase.mean(0)) * turns / (2 * np.pi)
-        return heading + wrap(x - heading, turns)
+        x, angles = self.values[role].astype(float), self.turns[role] > 0
+        turns = self.turns[role][angles]
+        heading = np.angle(np.exp(2j * np.pi * x[:, angles] / turns).mean(0)) * turns / (2 * np.pi)
+        x[:, angles] = heading + wrap(x[:, angles] - heading, turns)
+        return x
 
-    def steps(self, role: str, apart: int = 1) -> Array:
+    def steps(self, role: str, apart: int = 1, columns: Any = slice(None)) -> Array:
         """The changes over `pairs`."""
         now, later = self.pairs(apart)
-        x = self.values[role].astype(float)
-        return wrap(x[later] - x[now], self.turns[role])
+        x = self.values[role][:, columns].astype(float)
+        return wrap(x[later] - x[now], self.turns[role][columns])
 
     def jitters(self, x: Array) -> bool:
         """Whether a column is constant, or white noise: as far apart in a step as it ever is."""

@@ -12,7 +12,8 @@ from bridgelab import Array
 from bridgelab.cleaning.actions import FEWEST
 from bridgelab.cleaning.reading import AHEAD, Reading, cosine, sound_range
 from bridgelab.demos import spans
-from bridgelab.images import Retina
+from bridgelab.images.frames import shrunk
+from bridgelab.images.retina import DEAD, Retina, dead
 from bridgepolicy import Batch, Cloud, Config, Scale, measured, require, tensor
 
 SLIP = 3.5  # mean moves
@@ -44,16 +45,25 @@ def survey_clouds(reading: Reading) -> Array:
     return torch.cat(moments).nan_to_num().double().numpy()
 
 
+def survey_images(reading: Reading) -> Array:
+    """Each frame's mean colours on a coarse grid."""
+    grids, blank = [], []
+    for block in map(shrunk, tensor(reading.recorded.point_cloud).split(32)):
+        x = block.reshape(len(block), -1, *block.shape[-3:])
+        blank.append(dead(x))
+        grid = F.adaptive_avg_pool2d(x.flatten(0, 1).movedim(-1, 1).float(), 6)
+        grids.append(grid.reshape(len(x), -1))
+    frames = np.flatnonzero(torch.cat(blank))
+    require(not len(frames), f"in frame {spans(frames)}, {DEAD}")
+    return torch.cat(grids).double().numpy()
+
+
 def survey(reading: Reading) -> Array:
     """A few numbers for each frame, which change when the scene does."""
     seen = reading.recorded.point_cloud
-    if seen.ndim > 3:
-        blocks = (x.flatten(0, -4).movedim(-1, 1).float() for x in tensor(seen).split(32))
-        grid = torch.cat([F.adaptive_avg_pool2d(x, 6) for x in blocks]).reshape(len(seen), -1)
-        black = np.flatnonzero(grid.amax(1) == 0)
-        require(not len(black), f"the image is black in frame {spans(black)}: check the camera")
-        return grid.double().numpy()
-    return survey_clouds(reading) if seen.size else np.zeros((len(seen), 0))
+    if not seen.size:
+        return np.zeros((len(seen), 0))
+    return survey_images(reading) if seen.ndim > 3 else survey_clouds(reading)
 
 
 def still_share(reading: Reading) -> float:

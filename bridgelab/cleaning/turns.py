@@ -58,7 +58,7 @@ def rotations(reading: Reading, role: str) -> None:
 
 def wraps(reading: Reading, role: str, i: int, turn: float) -> int:
     """How often a column jumps by this turn within an episode, if an angle would jump so."""
-    x, steps = reading.values[role][:, i], abs(reading.steps(role)[:, i])
+    x, steps = reading.values[role][:, i], abs(reading.steps(role, columns=i))
     seam = (steps > 0.8 * turn) & (steps < 1.002 * turn)
     if not seam.any():
         return 0

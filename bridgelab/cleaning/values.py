@@ -82,7 +82,7 @@ def informs(x: Array, actions: Array) -> bool:
 
 def uselessness(reading: Reading, i: int) -> tuple[str, str] | None:
     """What a state column is, and the evidence, if a policy could only be misled by it."""
-    x, steps = reading.smooth("state")[:, i], reading.steps("state")[:, i]
+    x, steps = reading.smooth("state")[:, i], reading.steps("state", columns=i)
     episodes, levels = len(reading.recorded.episode_ends), np.unique(x)
     if len(levels) == 1:
         return None

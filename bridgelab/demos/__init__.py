@@ -72,7 +72,9 @@ def find(
             roles.append("point_cloud")
         elif named(arrays, "image", None) or colour:
             roles.append("image")
-        advice = f", give `--point-cloud-key none` to train on the state alone, or {ONE_ARRAY}"
+        advice = ", give `--point-cloud-key none` to train on the state alone"
+        advice += " or `--perception image` for the images" * bool(named(arrays, "image", None))
+        advice += f", or {ONE_ARRAY}" * ("point_cloud" in roles)
     found = {}
     for role in roles:
         name = named(arrays, role, keys.get(role))
@@ -81,6 +83,12 @@ def find(
         require(name, f"{missing}; {fix}")
         found[role] = str(name)
     return found
+
+
+def would_read_images(path: Path, keys: Mapping[str, str | None]) -> bool:
+    require(path.exists(), f"{path} does not exist")
+    with ExitStack() as files:
+        return "image" in find(open_arrays(path, files), keys, image=False)
 
 
 def looks_like_cloud(name: str, shape: tuple[int, ...]) -> bool:

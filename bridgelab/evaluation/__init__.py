@@ -37,7 +37,7 @@ def pilot(policy: BridgePolicy, execute: int, calls: int, seed: int) -> Actor:
     def actor(episodes: list[Episode]) -> Any:
         clouds, states = zip(*(episode.env.observe() for episode in episodes))
         try:
-            return act(None if clouds[0] is None else np.stack(clouds), np.stack(states))
+            return act(None if clouds[0] is None else clouds, np.stack(states))
         except Refused:
             return list(map(act_or_stop, clouds, states))
 

@@ -12,11 +12,12 @@ from bridgelab.images import Retina
 from bridgepolicy import BridgePolicy, Refused, chunk, tensor
 
 SCORED = 2000  # the most frames that are scored
+SAMPLES = 5  # whose median is scored: a fair sample of a spread is no error
 CLEARLY = 0.9  # an error must fall below this share of a control's to count as better
 LABELS = {
     "policy": "the policy",
     "other_points": "the policy, shown another episode",
-    "mean_action": "always the mean action",
+    "mean_action": "always the mean action, or the mean offset",
 }
 
 
@@ -67,11 +68,12 @@ def errors(policy: BridgePolicy, reading: Reading, held: Array) -> dict[str, Any
     frames, calls = np.array([*features]), policy.config.sampling_steps
     guesses = {}
     for name, x in zip(LABELS, torch.stack([*features.values()], 1)[: 1 + bool(seen.size)]):
-        x_0 = policy.generate(x, calls, torch.Generator().manual_seed(0))[-1]
-        guesses[name] = policy.command(state[frames], x_0)
+        rng = torch.Generator().manual_seed(0)
+        samples = torch.stack([policy.generate(x, calls, rng)[-1] for _ in range(SAMPLES)])
+        guesses[name] = policy.command(state[frames], samples.median(0).values)
     trained = tensor(~held & reading.kept)
-    usual = policy.scale_action.hold(read[trained]).mean(0)
-    guesses["mean_action"] = usual.expand_as(truth[frames])
+    usual = policy.target(tensor(reading.values["state"])[trained], read[trained]).mean(0)
+    guesses["mean_action"] = policy.command(state[frames], usual)
     kept = tensor(reading.kept[frames] | ~reading.kept[frames].any())
     scale = policy.scale_action
     return {

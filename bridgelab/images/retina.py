@@ -28,6 +28,12 @@ def cells_of(x: Tensor) -> Tensor:
     return pooled.flatten(2).unflatten(0, x.shape[:2])
 
 
+def dead(x: Tensor) -> Tensor:
+    """Which of N frames, (N, C, H, W, 3), have a camera that shows next to nothing."""
+    cells = cells_of(x)
+    return ((cells.amax(3) - cells.amin(3)).amax(2) < FLAT).any(1)
+
+
 def middle(x: Tensor) -> Tensor:
     """The median along the last axis, in a form that ONNX has."""
     return x.topk(x.shape[-1] // 2 + 1).values[..., -1:]
@@ -148,18 +154,15 @@ class Retina(nn.Module):
         cameras = torch.eye(self.cameras, device=x.device)[:, None].expand(*cells.shape, -1)
         return torch.cat([self.places[cells], values, cameras], 3).flatten(1, 2), gain
 
-    def dead(self, x: Tensor) -> Tensor:
-        cells = cells_of(x)
-        return ((cells.amax(3) - cells.amin(3)).amax(2) < FLAT).any(1)
-
     def prepare(self, recorded: Tensor) -> Callable[[Tensor], Tensor]:
         """Each frame's patches are found once."""
-        stored, dead = [], []
-        for x in map(self.small, recorded.split(32)):
-            stored.append(self.patches(x)[0].half())
-            dead.append(self.dead(x))
-        require(not torch.cat(dead).any(), f"in frame {torch.cat(dead).int().argmax()}, {DEAD}")
-        patches = torch.cat(stored)
+        size = self.cameras * min(KEPT, len(self.luck)), 2 + COLOURS + self.cameras
+        patches = recorded.new_empty(len(recorded), *size, dtype=torch.half)
+        for first in range(0, len(recorded), 32):
+            x = self.small(recorded[first : first + 32])
+            blank = dead(x)
+            require(not blank.any(), f"in frame {first + blank.int().argmax()}, {DEAD}")
+            patches[first : first + 32] = self.patches(x)[0]
         count = min(self.config.points * self.cameras, patches.shape[1])
 
         def draw(frames: Tensor) -> Tensor:
@@ -187,7 +190,7 @@ class Retina(nn.Module):
     def look(self, x: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """`accept`, for a frame that is small already."""
         patches, gain = self.patches(x)
-        return patches[0], {DEAD: self.dead(x)[0] | (gain.amax(2) < DARKEST).any()}
+        return patches[0], {DEAD: dead(x)[0] | (gain.amax(2) < DARKEST).any()}
 
     def hand_places(self, patches: Tensor, state: Tensor, origin: float = 1) -> Tensor:
         """For each patch, where the hand appears in its camera's frame, padded like a patch."""

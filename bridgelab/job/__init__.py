@@ -149,11 +149,12 @@ class Job:
                 problem = f"{flags['load']} was trained with {name} {then}, not {flags[name]}"
                 require(name in FREE or then == flags[name], problem)
             return
-        usual = flat(type(self).config) | {"also_steps": ()}
+        groups = [field.default for field in fields(self) if is_dataclass(field.default)]
+        usual = {name: value for group in groups for name, value in flat(group).items()}
         for flag in "method", "perception":
             for name in IGNORED.get(flags.get(flag, ""), ()):
                 problem = f"--{flag} {flags[flag]} has no use for --{name.replace('_', '-')}"
-                require(flags.get(name, ()) == usual[name], f"{problem}: leave it out")
+                require(flags.get(name) == usual.get(name), f"{problem}: leave it out")
         fewest = min([self.config.sampling_steps, *flags.get("also_steps", ())])
         enough = fewest >= 3 or self.config.prediction == "x0"
         require(enough, "noise prediction needs at least 3 sampling steps")

@@ -181,9 +181,9 @@ class View:
 
 
 WHOLE_CLOUD = {"cloud": 512, "points": 512}
+COLOUR = {"points": 64, "point_width": 32, "strays": 0.02, "steps": 1200, "execute": 4}
 PRESETS: Presets = {
     ("perception", "dp3-cloud"): WHOLE_CLOUD,
     ("perception", "dp3"): WHOLE_CLOUD | {"hand": (), "strays": 0.0} | vars(Augment()),
-    ("perception", "image"): {"points": 64, "point_width": 32, "strays": 0.02, "steps": 2000}
-    | dict.fromkeys(FOR_CLOUDS, 0.0),
+    ("perception", "image"): COLOUR | dict.fromkeys(FOR_CLOUDS, 0.0),
 }
