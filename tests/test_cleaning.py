@@ -155,6 +155,13 @@ def test_a_first_waypoint_and_a_gradual_excursion_are_real():
     untouched(wider(demos, action=bump + noise(0, 1e-3, len(bump))))
 
 
+def test_a_rare_command_that_the_robot_obeys_is_real():
+    demos = reaches(pause=100, creep=1)
+    command, width = noise(80, 0.1, (2, 3000))
+    command[700:703], width[701:706] = 0, [55, 25, 0, 30, 60]
+    untouched(wider(demos, width, command))
+
+
 def test_a_value_that_may_be_either_needs_a_flag():
     column = noise(0, 0.002, 1000)
     column[[110, 710]] = 1
@@ -180,6 +187,14 @@ def test_holding_still_for_a_cue_is_kept():
     on = clock(demos) >= 20
     untouched(wider(demos, state=on))
     untouched(demos._replace(point_cloud=demos.point_cloud + np.float32(0.1) * on[:, None, None]))
+
+
+def test_a_faint_cue_in_a_noisy_cloud_is_found_over_many_episodes():
+    demos = reaches(wait=20)
+    clouds = demos.point_cloud + noise(0, 0.01, demos.point_cloud.shape).astype("f4")
+    assert "waiting: cut" in str(clean(demos._replace(point_cloud=clouds))[1])
+    clouds[clock(demos) >= 20, :, 2] += 0.012
+    untouched(demos._replace(point_cloud=clouds))
 
 
 def test_waiting_for_late_fingers_is_kept():

@@ -74,7 +74,7 @@ def followed(reading: Reading, hand: Sequence[int]) -> dict[int, int]:
     now, steps, found = reading.pairs()[0], reading.steps("state"), {}
     for j, column in enumerate(reading.values["action"].T):
         switch = len(np.unique(column)) <= 3  # a gripper: what matters is its setting
-        follows = correlation(offsets(reading, j)[now], steps).diagonal() > 0.2
+        follows = correlation(offsets(reading, j)[now], steps, centred=False).diagonal() > 0.2
         left = np.where(follows, nearness(reading, j), np.inf)
         if left.min() < 0.7 and not switch and j not in reading.rotations["action"]:
             found[j] = int(left.argmin())

@@ -46,9 +46,8 @@ def rotations(reading: Reading, role: str) -> None:
             v = x[:, columns.start : columns.stop]
             far = v @ np.linalg.eigh(v.T @ v).eigenvectors[:, -1] < 0
             far = ~far if far.mean() > 0.5 else far
-            v[far] *= (
-                1 - 2 * math.pi / (norm(v[far], axis=1, keepdims=True) + 1e-9) if vector else -1
-            )
+            length = norm(v[far], axis=1, keepdims=True) + 1e-9
+            v[far] *= 1 - math.tau / length if vector else -1
             smooth = (norm(v[later] - v[now], axis=1) < (math.pi if vector else 1)).all()
             fix = "record two columns of its matrix in its place, or give --keep-signs"
             require(smooth, f"{what} is {kind} that turns too far to have one sign: {fix}")
@@ -75,9 +74,7 @@ def wraps(reading: Reading, role: str, i: int, turn: float) -> int:
             return 0
         switch = turn == 360 and len(np.unique(x)) == 2
         both = f"give --{role}-angles with {i} if it is an angle, and without it if not"
-        problem = (
-            f"{role} column {i} jumps between {x.min():.4g} and {x.max():.4g}, and rests there"
-        )
+        problem = f"{role} column {i} jumps between limits of {x.min():.4g} and {x.max():.4g}"
         require(not switch and (abs(x - middle) > turn / 4).all(), f"{problem}: {both}")
     return int(seam.sum())
 

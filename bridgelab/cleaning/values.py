@@ -5,21 +5,28 @@ from scipy import ndimage, stats
 
 from bridgelab import Array
 from bridgelab.cleaning.actions import bulk, nearness
-from bridgelab.cleaning.reading import Reading, sound_range
+from bridgelab.cleaning.reading import AHEAD, Reading, sound_range
 from bridgelab.demos import spans
 from bridgepolicy import require
 
 COUNTABLE = 4  # episodes. Among fewer, rarity says nothing
 
 
+def wild_frames(x: Array) -> Array:
+    low, high = sound_range(x)
+    return (x.astype("f4") < low) | (x.astype("f4") > high)
+
+
 def spikes(reading: Reading, x: Array, wild: Array) -> Array:
-    """The wild frames that are reached and left by a jump, as no real movement is."""
-    found = np.zeros_like(wild)
+    """The wild frames that are reached or left in one jump, as no real movement is."""
+    found, usual = np.zeros_like(wild), np.ptp(x[~wild])
+    episode = np.r_[reading.episode, -1]
     for (run,) in ndimage.find_objects(ndimage.label(wild)[0]):
-        ends = [(run.start, run.start - 1), (run.stop - 1, run.stop % len(x))]
-        ends = [(a, b) for a, b in ends if reading.episode[a] == reading.episode[b] and b >= 0]
-        jumps = [abs(x[a] - x[b]) > 0.1 * abs(x[run] - x[b]).max() for a, b in ends]
-        found[run] = all(jumps) and abs(x[run] - np.median(x)).min() > 0.1 * np.ptp(x)
+        ends = [(run.start, run.start - 1), (run.stop - 1, run.stop)]
+        jumps = [abs(x[a] - x[b]) for a, b in ends if episode[a] == episode[b]]
+        found[run] = max(jumps, default=np.inf) > max(
+            0.6 * abs(x[run] - np.median(x)).max(), usual / 2
+        )
     return found
 
 
@@ -33,23 +40,29 @@ def is_glitch(reading: Reading, role: str, i: int, frames: Array) -> bool:
     """What happens in many episodes is part of the task. Stops where the file cannot tell."""
     ends = reading.recorded.episode_ends
     count, total = len(np.unique(reading.episode[frames])), len(ends)
+    answers = np.minimum(frames[:, None] + 1 + np.arange(AHEAD), ends[-1] - 1)
+    if role == "action" and wild_frames(reading.smooth("state"))[answers].any((1, 2)).all():
+        return False  # the robot obeyed it
     x = reading.smooth(role)[:, i]
     x[frames] = np.median(x)
+    stages = np.interp(frames, [0, *ends], range(total + 1)) % 1
     if reading.jitters(x):  # if it is real, it is all that the column is for
         if count == 1 or role == "state" or 4 * count >= total:
             return count == 1 and total >= COUNTABLE
-    elif total < COUNTABLE or 2 * count < total or is_position(reading, role, i):
+    elif total < COUNTABLE or 2 * count < total or not stages.any():  # or in first frames alone
         return True
-    elif role == "state" or bulk(np.interp(frames, [0, *ends], range(total + 1)) % 1) < 0.3:
-        return False  # an action that comes at the same stage of each episode
+    elif bulk(stages) < 0.3:  # it comes at the same stage of each episode
+        return False
+    elif (position := is_position(reading, role, i)) or role == "state":
+        return position
     where = f"{role} column {i} is far off in {count} of {total} episodes (frame {spans(frames)})"
     raise ValueError(f"{where}: give `--wild keep` if that is real, or `--wild replace`")
 
 
 def wild_values(reading: Reading, role: str, replace_all: bool) -> None:
-    values, smooth = reading.values[role], reading.smooth(role).astype("f4")
+    values, smooth = reading.values[role], reading.smooth(role)
     low, high = sound_range(smooth)
-    for i, wild in enumerate(((smooth < low) | (smooth > high)).T):
+    for i, wild in enumerate(wild_frames(smooth).T):
         if not wild.any() or i in reading.rotations[role]:
             continue
         spiky = wild if replace_all else spikes(reading, smooth[:, i], wild)
@@ -63,9 +76,8 @@ def wild_values(reading: Reading, role: str, replace_all: bool) -> None:
             sound = np.flatnonzero(~spiky)
             nearest = np.interp(clock[frames], clock[sound], range(len(sound))).round().astype(int)
             values[frames, i] = values[sound[nearest], i]
-            reading.say(
-                f"{role} {i}", f"glitch in frame {spans(frames)}: replaced", evidence, "--wild keep"
-            )
+            taken = f"glitch in frame {spans(frames)}: replaced"
+            reading.say(f"{role} {i}", taken, evidence, "--wild keep")
         else:
             reading.say(f"{role} {i}", "rare but real: kept", evidence, "--wild replace")
 
@@ -86,7 +98,7 @@ def uselessness(reading: Reading, i: int) -> tuple[str, str] | None:
     episodes, levels = len(reading.recorded.episode_ends), np.unique(x)
     if len(levels) == 1:
         return None
-    if episodes >= COUNTABLE and (np.diff(x) >= 0).all():
+    if (episodes > 2 or x[0] > 1e8) and (np.diff(x) >= 0).all():
         rising = len(np.unique(reading.episode[reading.pairs()[0]][steps > 0]))
         counter = episodes >= 10 and np.array_equal(x - x[0], reading.episode)
         if 2 * rising > episodes or x[0] > 1e8 or counter:
@@ -94,7 +106,7 @@ def uselessness(reading: Reading, i: int) -> tuple[str, str] | None:
     actions = reading.smooth("action")
     own = abs(np.median(actions, 0) - np.median(x)) + bulk(actions) < 3 * np.ptp(x)
     own &= np.ptp(x) < 0.02 * abs(x).max()  # a parked joint's own command may echo it
-    tame = np.allclose(sound_range(x), (x.min(), x.max()))  # a spike makes any column look white
+    tame = not wild_frames(x).any()  # a spike makes any column look white
     if len(steps) >= 30 and tame and reading.jitters(x) and not informs(x, actions[:, ~own]):
         return "a parked joint", f"white noise of {x.std():.2g}, on which no action depends"
     if len(levels) <= 3 and np.ptp(x) < 0.005 * abs(x).max():

@@ -28,6 +28,14 @@ def creeps(rest: Array, tolerance: Array) -> bool:
     return bool((steady & (np.ptp(rest, axis=0) > tolerance / 10)).any())
 
 
+def recurs(changes: Array, tolerance: Array) -> bool:
+    """Whether many rests end with one and the same change, though each is lost in noise."""
+    if len(changes) < 5:
+        return False
+    error = changes.std(0) / len(changes) ** 0.5
+    return bool((abs(changes.mean(0)) > np.maximum(6 * error, tolerance / 10)).any())
+
+
 def waits(reading: Reading, scene: Array) -> None:
     """A rest is cut only if the action ends it. One that the observation ends waited for that."""
     seen = np.hstack([reading.smooth("state"), scene])
@@ -42,17 +50,22 @@ def waits(reading: Reading, scene: Array) -> None:
     usual = np.median([len(run) for _, run in runs]) if runs else 0
     cut, spared = [], []
     for begin, run in runs:
-        rest, end = signals[begin + run.start : begin + run.stop], begin + run.stop
+        frames = range(begin + run.start, begin + run.stop)
         if len(run) >= SHORTEST * (3 if run.start else 1) * max(1, usual / 2):
-            cued = (abs(signals[end] - rest[0]) > tolerance)[: seen.shape[1]].any()
-            if cued or creeps(rest, tolerance):
-                spared.append(len(run))
-            else:
-                cut.append(len(run))
-                reading.kept[end - len(run) : end] = False
+            cued = (abs(signals[frames.stop] - signals[frames.start]) > tolerance)[: seen.shape[1]]
+            (spared if cued.any() or creeps(signals[frames], tolerance) else cut).append(frames)
+    ends = np.array([frames.stop for frames in cut], int)
+    changes, state = signals[ends] - signals[ends - 1], reading.values["state"].shape[1]
+    robot, others = slice(state), slice(state, seen.shape[1])
+    if recurs(changes[:, others], tolerance[others]) and not recurs(
+        changes[:, robot], tolerance[robot]
+    ):
+        cut, spared = [], spared + cut
+    for frames in cut:
+        reading.kept[frames] = False
     if cut:
         evidence = f"{len(cut)} rests end with a new action, and nothing new to see"
-        reading.say(f"{sum(cut)} frames", "waiting: cut", evidence, "--keep-waits")
+        reading.say(f"{sum(map(len, cut))} frames", "waiting: cut", evidence, "--keep-waits")
     if spared:
         evidence = f"{len(spared)} rests creep, or end with something new to see"
-        reading.say(f"{sum(spared)} frames", "holding still: kept", evidence)
+        reading.say(f"{sum(map(len, spared))} frames", "holding still: kept", evidence)

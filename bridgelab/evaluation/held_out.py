@@ -54,8 +54,8 @@ def errors(policy: BridgePolicy, reading: Reading, held: Array) -> dict[str, Any
     frames = np.flatnonzero(held)[:: 1 + held.sum() // SCORED]
     # The control sees a training episode, as far into it as the frame is into its own.
     starts, lengths = np.r_[0, ends[:-1]], np.diff(ends, prepend=0)
-    own, rng = reading.episode[frames], np.random.default_rng(0)
-    other = rng.choice(np.flatnonzero(~held[starts]), len(frames))
+    own = reading.episode[frames]
+    other = np.random.default_rng(0).choice(np.flatnonzero(~held[starts]), len(frames))
     others = starts[other] + (frames - starts[own]) * lengths[other] // lengths[own]
     policy.eval()
     features = {}
