@@ -4,9 +4,11 @@ check.py and the grader both mark through this file.
 """
 
 import _thread
+import ast
 import json
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -14,11 +16,12 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import loading
 import numpy as np
 import submission
 import torch
@@ -29,6 +32,7 @@ DEADLINE = 120.0  # seconds on the clock, for code that waits and so uses no CPU
 ALL = {str(number): exercise for number, exercise in EXERCISES.items()} | {"together": TOGETHER}
 FUNCTIONS = [function for exercise in EXERCISES.values() for function in exercise.functions]
 Answers = dict[str, Any] | str  # the numbers for each case, or why there are none
+UNREADABLE = OSError, SyntaxError, ValueError, LookupError, TypeError, RecursionError
 
 
 def answers(core: ModuleType, exercise: Exercise, seed: int) -> dict[str, Any]:
@@ -69,53 +73,82 @@ def explain(error: BaseException) -> str:
     return f"raised {type(error).__name__}{where}: {error}"[:300]
 
 
-def attempt(file: Path, blank: str, real: str, seed: int, keys: list[str], folder: Path) -> None:
+def load(files: list[Path], blank: str) -> tuple[ModuleType, dict[str, str]]:
+    """The student's module; and for each statement or cell that failed, its source and why."""
+    student = loading.new_module("bridgepolicy", blank)
+    blanks = {name: getattr(student, name) for name in FUNCTIONS if "." not in name}
+    statements = []
+    failures: dict[str, str] = {}
+    for file in files:
+        with suppress(*UNREADABLE):  # `run` has read the last, which is the one to be marked
+            some, errors = submission.read(file)
+            statements += some
+            failures |= {source: f"SyntaxError: {error}" for source, error in errors.items()}
+    for where, node in loading.needed(statements, FUNCTIONS):
+        try:
+            with cpu_limit(PATIENCE * (5 if loading.imports(node) else 1)):  # imports are slow
+                loading.execute((where, node), student, blanks)
+        except BaseException as error:
+            failures[ast.unparse(node)] = explain(error)
+    return student, failures
+
+
+def cause(error: BaseException, exercise: Exercise, failures: dict[str, str]) -> str:
+    """If a name is lacking, the failure of a statement that might have given it."""
+    names = []
+    if isinstance(error, NameError):
+        names = [str(error.name)]
+    if isinstance(error, NotImplementedError):
+        names = [function.rpartition(".")[2] for function in exercise.functions]
+    for source, failure in failures.items():
+        if any(re.search(rf"\b{name}\b(?!\()|def {name}\b", source) for name in names):
+            return f"; earlier, {failure}"
+    return ""
+
+
+def attempt(files: list[Path], blank: str, real: str, seed: int, keys: list[str], to: Path) -> None:
     """Write each exercise's answers to a file. With no `real` core, all the student's are used."""
-    statements = submission.needed(submission.read(file), set(FUNCTIONS))
-    os.chdir(folder)
+    os.chdir(to)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     torch.set_num_threads(1)
-    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    submission.new_module("bridgepolicy", blank)  # for a notebook that imports its handout
-    student, failures = submission.new_module("submission"), []
-    for statement in statements:
-        try:
-            with cpu_limit(PATIENCE * (5 if submission.defines(statement[1]) else 1)):  # imports
-                submission.execute(statement, student)
-        except BaseException as error:
-            failures.append(explain(error))
+    sys.stdout = sys.stderr = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
+    sys.path.append(str(files[-1].parent))  # for a module of helpers
+    sys.dont_write_bytecode = True
+    student, failures = load(files, blank)
     for key in keys:
-        core = submission.new_module("core", real or blank)
+        core = loading.new_module("core", real or blank)
         try:
             for function in ALL[key].functions or FUNCTIONS:
-                submission.graft(core, student, function)
+                loading.graft(core, student, function)
             for function in () if real else FUNCTIONS:
-                if hasattr(student, function.partition(".")[0]):
-                    submission.graft(core, student, function)
+                with suppress(NotImplementedError):
+                    loading.graft(core, student, function)
             with cpu_limit(PATIENCE):
                 text = json.dumps(answers(core, ALL[key], seed))
         except BaseException as error:
-            lacking = failures and isinstance(error, NameError)
-            cause = f"; earlier, {failures[0]}" if lacking else ""
-            text = json.dumps(explain(error) + cause)
-        (folder / "partial").write_text(text)
-        (folder / "partial").replace(folder / key)
+            text = json.dumps(explain(error) + cause(error, ALL[key], failures))
+        (to / "partial").write_text(text)
+        (to / "partial").replace(to / key)
 
 
-def run(file: Path, blank: str, real: str, seed: int) -> dict[str, Answers]:
-    """Each exercise's answers. If one ends the interpreter, a new one takes the rest."""
+def run(files: list[Path], blank: str, real: str, seed: int) -> dict[str, Answers]:
+    """Each exercise's answers, after these files in turn. If one ends Python, the rest go on."""
     try:
-        submission.read(file)
-    except (OSError, SyntaxError, ValueError, LookupError, TypeError, RecursionError) as error:
+        submission.read(files[-1])
+    except UNREADABLE as error:
         undecoded = any(word in str(error) for word in ("null bytes", "decode", "encoding"))
         hint = " Save it as UTF-8." * undecoded
         return dict.fromkeys(ALL, f"cannot be read: {type(error).__name__}: {error}.{hint}")
+    processes: Any = multiprocessing.get_context(
+        "forkserver" if sys.platform == "linux" else "spawn"
+    )
+    processes.set_forkserver_preload(["torch"])  # imported once for the whole class
     given: dict[str, Answers] = {}
     deadline = time.monotonic() + DEADLINE
     with tempfile.TemporaryDirectory() as scratch:
         while (left := [key for key in ALL if key not in given]) and time.monotonic() < deadline:
-            arguments = file.resolve(), blank, real, seed, left, Path(scratch)
-            process = multiprocessing.get_context("spawn").Process(target=attempt, args=arguments)
+            arguments = [file.resolve() for file in files], blank, real, seed, left, Path(scratch)
+            process = processes.Process(target=attempt, args=arguments)
             process.start()
             process.join(deadline - time.monotonic())
             process.kill()
@@ -129,24 +162,41 @@ def run(file: Path, blank: str, real: str, seed: int) -> dict[str, Answers]:
 
 
 def mismatch(given: Any, expected: Any) -> tuple[float, str]:
-    """The largest error among the numbers that are wrong, and that number in words."""
+    """The largest error among the numbers that are wrong, and that number in words.
+
+    Where the expected number is itself NaN or infinite, as in some mistakes, anything will do.
+    """
     got, want = np.array(given, float), np.array(expected)
     if got.shape != want.shape:
         return np.inf, f"shape {got.shape}, but should be {want.shape}"
-    error = np.nan_to_num(np.abs(got - want), nan=np.inf).ravel()
-    error[error <= 1e-4 * np.abs(want).ravel() + 1e-6 * max(1, np.abs(want).max())] = 0
+    known = np.isfinite(want)
+    got, want = got[known], want[known]
+    error = np.nan_to_num(np.abs(got - want), nan=np.inf)
+    error[error <= 1e-4 * np.abs(want) + 1e-6 * np.abs(want).max(initial=1)] = 0
     if not error.any():
         return 0, ""
-    yours, right = got.flat[error.argmax()], want.flat[error.argmax()]
-    share = f" ({abs(yours / right - 1):.2%} off)" if right and np.isfinite(yours) else ""
+    yours, right = got[error.argmax()], want[error.argmax()]
+    share = f" ({abs(yours / right - 1):.2%} off)" if abs(yours - right) < abs(right) else ""
     return error.max(), f"{yours:.6g}, but should be {right:.6g}{share}"
 
 
-def worst(given: dict[str, Any], expected: dict[str, Any]) -> tuple[str, str]:
-    """The case that is furthest off, and how; or the first case, and nothing."""
+def errors(given: dict[str, Any], expected: dict[str, Any]) -> dict[str, tuple[float, str]]:
+    """The cases that are wrong, each with its mismatch."""
     found = {label: mismatch(given.get(label), want) for label, want in expected.items()}
-    label = max(found, key=lambda label: found[label][0])
-    return label, found[label][1]
+    return {label: found[label] for label in found if found[label][0]}
+
+
+def worst(given: dict[str, Any], expected: dict[str, Any]) -> str:
+    """The case to show, if any is wrong: furthest off, of those that are one number if possible."""
+    if not (wrong := errors(given, expected)):
+        return ""
+    label = max(wrong, key=lambda label: (np.ndim(expected[label]) == 0, wrong[label][0]))
+    return f"{label}: {wrong[label][1]}."
+
+
+def printable(line: str) -> str:
+    """A student's text as any console can show it, and with no control characters."""
+    return "".join(sign if " " <= sign <= "~" else ascii(sign)[1:-1] for sign in line)
 
 
 def faults(given: dict[str, Answers], expected: dict[str, Any]) -> dict[int, str]:
@@ -155,8 +205,11 @@ def faults(given: dict[str, Answers], expected: dict[str, Any]) -> dict[int, str
     def fault(key: str) -> str:
         if isinstance(answer := given[key], str):
             return answer
-        label, problem = worst(answer, expected[key])
-        return problem and f"{label}: {problem}. {ALL[key].hint}"
+        if not (problem := worst(answer, expected[key])):
+            return ""
+        usual = expected["mistakes"].get(key, [])
+        hints = [hint for hint, numbers in usual if not errors(answer, expected[key] | numbers)]
+        return " ".join([problem, *hints[:1]])
 
     found = {number: fault(str(number)) for number in EXERCISES}
     if not any(found.values()) and (problem := fault("together")):

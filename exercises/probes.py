@@ -14,15 +14,16 @@ Random = Callable[..., Tensor]  # standard normal numbers of a shape, in float64
 def schedules(core: Any, random: Random) -> Iterator[tuple[str, Any, Tensor]]:
     """Bridges with small and large gamma, each with rising times inside it."""
     for gamma, T in (1e7, 100), (math.inf, 100), (100, 100), (1, 7):
-        schedule = core.Schedule(0.1 + 0.1 * float(random(1).sigmoid()), gamma, T)
+        lam = round(0.1 + 0.1 * float(random(1).sigmoid()), 3)
         times = T * (torch.arange(24) + 0.5 + 0.4 * random(1).tanh()) / 24
-        yield f"gamma = {gamma:g}, T = {T}", schedule, times
+        yield f"lam = {lam}, gamma = {gamma:g}, T = {T}", core.Schedule(lam, gamma, T), times
 
 
 def kinds_of(times: Tensor, last: int) -> dict[str, Any]:
     """Times in each form that the core passes."""
     whole = torch.tensor([1, last // 2, last]).view(3, 1, 1)
-    return {"t": times, "a float": float(times[9]), "whole times": whole, str(last): last}
+    one = round(float(times[9]), 2)
+    return {"24 times": times, str(one): one, "3 whole times": whole, str(last): last}
 
 
 def call(label: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -75,7 +76,7 @@ def sigma2(core: Any, random: Random) -> Cases:
         for kind, t in kinds_of(times, schedule.T).items():
             spans = {
                 f"0, {kind}": (0, t),
-                f"half, {kind}": (t / 2, t),
+                f"{kind} / 2, {kind}": (t / 2, t),
                 f"{kind}, T": (t, schedule.T),
             }
             for span, arguments in spans.items():
@@ -86,7 +87,7 @@ def sigma2(core: Any, random: Random) -> Cases:
 def reverse_drift(core: Any, random: Random) -> Cases:
     for about, schedule, t in schedules(core, random):
         drift = core.reverse_drift(schedule, random(24), lambda x, t: t * x.sin())
-        for kind, time in ("a float", float(t[12])), ("t", t):
+        for kind, time in ("one time", float(t[12])), ("24 times", t):
             label = f"the drift at {kind}, {about}"
             yield label, call(label, drift, random(24), time)
 
@@ -94,9 +95,9 @@ def reverse_drift(core: Any, random: Random) -> Cases:
 def step(core: Any, random: Random) -> Cases:
     for about, schedule, times in schedules(core, random):
         for kind, s in kinds_of(times, schedule.T).items():
-            ends = {"half": s / 2, "0": 0 * s} | ({"1 less": s - 1} if "whole" in kind else {})
+            ends = {"s / 2": s / 2, "0": 0 * s} | ({"s - 1": s - 1} if "whole" in kind else {})
             for end, t in ends.items():
-                label = f"step({kind}, {end}), {about}"
+                label = f"step(s = {kind}, t = {end}), {about}"
                 c_s, c_0, c_T, delta = call(label, schedule.step, s, t)
                 parts = {"c_s": c_s, "c_0": c_0, "c_T": c_T, "delta^2": delta * abs(delta)}
                 yield from ((f"{name} of {label}", value) for name, value in parts.items())
@@ -137,7 +138,7 @@ def draw(core: Any, random: Random) -> Cases:
 
 def eq_6(core: Any, random: Random) -> Cases:
     for about, schedule, times in schedules(core, random):
-        t = kinds_of(times, schedule.T)["whole times"]
+        t = kinds_of(times, schedule.T)["3 whole times"]
 
         def mean(*xs: Tensor, schedule: Any = schedule, t: Tensor = t) -> Tensor:
             return call("step_mean", core.step_mean, schedule, t, *xs)
@@ -157,10 +158,11 @@ def together(core: Any, random: Random) -> Cases:
     for predict in "x0", "noise":
         config = core.Config(horizon=1, point_width=16, queries=2, features=32, predict=predict)
         torch.manual_seed(0)
-        policy = core.BridgePolicy(config, 2, 2, 2)
-        policy.scale_points.fit(-torch.ones(2), torch.ones(2))
-        features = policy.observe(random(256, 12, 2).float(), random(256, 2).float())
-        loss = policy.loss(features, random(256, 1, 2).tanh().float())
+        shapes = (256, 12, 2), (256, 2), (256, 1, 2)
+        points, state, actions = data = core.Batch(*(random(*s).tanh().float() for s in shapes))
+        policy = core.BridgePolicy.for_data(data, config)
+        features = policy.observe(points, state)
+        loss = policy.loss(features, actions)
         loss.backward()
         sizes = [p.grad.norm() for p in policy.aligner.point_mlp.parameters()]
         yield f"the loss, predicting {predict}", loss / 100  # float32 keeps fewer digits here
@@ -171,7 +173,6 @@ def together(core: Any, random: Random) -> Cases:
 class Exercise(NamedTuple):
     functions: tuple[str, ...]  # those left blank
     probe: Callable[[Any, Random], Cases]
-    hint: str
     uses: tuple[int, ...] = ()  # the earlier exercises that a usual answer calls
 
     @property
@@ -180,32 +181,16 @@ class Exercise(NamedTuple):
 
 
 EXERCISES = {
-    1: Exercise(("Schedule.sigma2",), sigma2, "theta_bar integrates from 0; you need it from s."),
-    2: Exercise(("Schedule.pull",), of_time("pull"), "The drift has g u*, and u* its own g.", (1,)),
-    3: Exercise(
-        ("Schedule.slack", "Schedule.xi"),
-        of_time("xi", "slack"),
-        "At t = 0 both must be 1, whatever gamma is.",
-        (1,),
-    ),
-    4: Exercise(
-        ("Schedule.variance",),
-        of_time("variance"),
-        "Can x_T be hit exactly when gamma is small?",
-        (1, 3),
-    ),
-    5: Exercise(
-        ("reverse_drift",), reverse_drift, "dt is negative. Which way does the score push?", (1, 2)
-    ),
-    6: Exercise(
-        ("Schedule.step",), step, "A step to t = 0 must land on x_0, whatever gamma is.", (1, 3, 4)
-    ),
-    7: Exercise(
-        ("sample",), sample, "Denoise at the time you leave, and keep x_T in the path.", (1, 6)
-    ),
-    8: Exercise(("attend",), attend, "Each query's weights must add up to 1 over the points."),
-    9: Exercise(("clip_loss",), clip_loss, "Would longer vectors lower it? Is it symmetric?"),
-    10: Exercise(("Marginal.sample",), draw, "sigma is a standard deviation, not a variance."),
-    11: Exercise(("step_mean", "bridge_loss"), eq_6, "The weight goes inside the power.", (1, 6)),
+    1: Exercise(("Schedule.sigma2",), sigma2),
+    2: Exercise(("Schedule.pull",), of_time("pull"), (1,)),
+    3: Exercise(("Schedule.slack", "Schedule.xi"), of_time("xi", "slack"), (1,)),
+    4: Exercise(("Schedule.variance",), of_time("variance"), (1, 3)),
+    5: Exercise(("reverse_drift",), reverse_drift, (1, 2)),
+    6: Exercise(("Schedule.step",), step, (1, 3, 4)),
+    7: Exercise(("sample",), sample, (1, 6)),
+    8: Exercise(("attend",), attend),
+    9: Exercise(("clip_loss",), clip_loss),
+    10: Exercise(("Marginal.sample",), draw),
+    11: Exercise(("step_mean", "bridge_loss"), eq_6, (1, 6)),
 }
-TOGETHER = Exercise((), together, "Each answer is right alone, but together they do not train.")
+TOGETHER = Exercise((), together)

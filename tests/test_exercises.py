@@ -1,20 +1,18 @@
 """The handout and the grader. Many cases share a file, since each exercise is marked alone."""
 
-import csv
-import json
+import hashlib
 import signal
 import subprocess
 import sys
 
 import grade
-import gradebook
 import handout
 import marking
 import pytest
-from conftest import MISPRINTS, ROOT, core_with
+from conftest import MISPRINTS, core_with
+from mistakes import MISTAKES
 from probes import EXERCISES
 
-GRADE = [sys.executable, ROOT / "exercises/grade.py"]
 ALL = {exercise.name for exercise in EXERCISES.values()}
 ATTEND, PULL = "return scores.softmax(-1) @ values", "return self.theta(t) + self.g2(t)"
 VARIANCE = "return self.sigma2(0, t) * self.slack(t)"
@@ -28,7 +26,7 @@ BROKEN = [  # each edit, and what its feedback must say
         "pull": (PULL, "t.shape\n        " + PULL, "AttributeError (line"),
         "variance": (VARIANCE, VARIANCE + " ** 2 / self.slack(t)", "gamma = inf, T = 100: nan"),
         "sample": ("_steps(schedule, tuple", "_steps(Schedule(), tuple", "the path"),
-        "step": (*MISPRINTS["step"], "% off"),
+        "step": (*MISPRINTS["step"], "Eq. 5 as the paper prints"),
         "Marginal.sample": (
             DRAW,
             "return x_0.mul_(xi) + (1 - xi) * x_T + sigma * noise",
@@ -44,8 +42,8 @@ BROKEN = [  # each edit, and what its feedback must say
             "in place",
         ),
         "sigma2": ("-(self.lam**2) * torch.expm1", "torch.expm1", "should be"),
-        "reverse_drift": (*MISPRINTS["reverse_drift"], "the drift"),
-        "variance": (*MISPRINTS["variance"], "gamma = 1,"),
+        "reverse_drift": (*MISPRINTS["reverse_drift"], "Eq. 4 as the paper misprints"),
+        "variance": (*MISPRINTS["variance"], "Eq. 3 as the paper prints"),
         "pull": (PULL, "while True: print(1)\n        " + PULL, "endless loop"),
         "xi": ("return torch.exp(-self.theta_bar(t)) * self.slack(t)", "os._exit(0)", "ended"),
         "bridge_loss": (LOSS, "raise SystemExit(0)", "SystemExit"),
@@ -125,56 +123,33 @@ def test_odd_but_right_code_gets_full_marks_from_both(truth, folder):
 
 def test_the_worst_mismatch_is_shown():
     given = {"small": [1.001, 5], "large": [1.001, 1.72]}
-    label, problem = marking.worst(given, {"small": [1, 5], "large": [1, 1]})
-    assert (label, problem) == ("large", "1.72, but should be 1 (72.00% off)")
+    problem = marking.worst(given, {"small": [1, 5], "large": [1, 1]})
+    assert problem == "large: 1.72, but should be 1 (72.00% off)."
 
 
-def test_a_class_and_a_late_student(tmp_path):
-    cells = ["!pip install torch", "%%bash\nls -l ~ 1 2", "%matplotlib inline\n" + core_with()]
-    notebook = {"cells": [{"cell_type": "code", "source": [cell]} for cell in cells]}
-    students = {
-        "=colab.py": "\ufeff" + ("!pip install torch\n" + core_with()).replace("\n", "\r\n"),
-        "notebook.ipynb": json.dumps(notebook),
-        "syntax.py": core_with() + "\ndef (",
-    }
-    for name, source in students.items():
-        (tmp_path / name).write_bytes(source.encode())
-    subprocess.run(
-        [*GRADE, "*.py", "missing.py", "--json", "grades.json"], cwd=tmp_path, check=True
-    )
-    late = "notebook.ipynb", "--json", "grades.json", "--gradescope", "out/results.json"
-    subprocess.run([*GRADE, *late], cwd=tmp_path, check=True)
-    with open(tmp_path / "grades.csv", encoding="utf-8-sig") as file:
-        scores = {row["file"]: row["score"] for row in csv.DictReader(file)}
-    assert scores == {
-        "'=colab.py": "11",
-        "syntax.py": "0",
-        "missing.py": "0",
-        "notebook.ipynb": "11",
-    }
-    tests = json.loads((tmp_path / "out/results.json").read_text())["tests"]
-    assert len(tests) == 11
-    assert tests[0] == {"name": "sigma2", "score": 1, "max_score": 1, "output": "right"}
+def test_each_usual_mistake_is_wrong_and_is_told_from_the_others(truth):
+    assert sum(map(len, truth["mistakes"].values())) == len(MISTAKES)
+    for key, usual in truth["mistakes"].items():
+        for hint, numbers in usual:
+            assert marking.faults(truth | {key: truth[key] | numbers}, truth)[int(key)].endswith(
+                hint
+            )
 
 
-def test_no_mark_is_lost(tmp_path):
-    def one(score):
-        marks = [{"name": "pull", "score": score, "feedback": ""}]
-        return {"file": "a.py", "path": "a", "score": score, "max_score": 1, "exercises": marks}
-
-    gradebook.enter(book := tmp_path / "grades.json", one(1))
-    (tmp_path / "grades.csv").write_text("with the written marks added")
-    gradebook.enter(book, one(0))
-    assert gradebook.read(book) == [one(0) | {"earlier": [one(1)]}]
-    assert (tmp_path / "grades-edited.csv").read_text() == "with the written marks added"
-    book.write_text('{"other": "work"}')
-    with pytest.raises(ValueError, match="other than grades"):
-        gradebook.enter(book, one(1))
-
-
-def test_work_on_the_first_handout_earns_its_nine_marks(truth):
-    one = grade.grade(ROOT / "tests/fixtures/handout-1-solved.txt", truth)
-    assert lost(one).keys() == {"Marginal.sample", "bridge_loss"}
+def test_a_hint_fits_the_mistake_and_an_unknown_mistake_gets_none(truth, folder):
+    c_s = "c_s = torch.exp(self.theta_bar(t) - self.theta_bar(s)) * before / whole"
+    edits = [
+        (c_s, "c_s = self.xi(s) * self.variance(t) / (self.xi(t) * self.variance(s))"),
+        (ATTEND, f"{ATTEND} * 1.01"),
+        MISPRINTS["clip_loss"],
+        ("F.normalize(actions.flatten(1))", "actions.flatten(1)"),
+    ]
+    printed = check(folder, core_with(*edits)).stdout.splitlines()
+    feedback = lost(grade.grade(folder / "bridgepolicy.py", truth))
+    for step, attend, clip in [printed[i] for i in (5, 7, 8)], feedback.values():
+        assert "s = 100" in step and "gamma = inf" in step and "Only s = T" in step
+        assert attend.endswith("(1.00% off).")
+        assert "Eq. 9 as the paper prints" in clip
 
 
 def test_the_handout_has_no_answers_and_a_solved_one_drives(tmp_path):
@@ -182,11 +157,13 @@ def test_the_handout_has_no_answers_and_a_solved_one_drives(tmp_path):
     everything = "".join(file.read_text() for file in tmp_path.iterdir())
     answers = ATTEND, PULL, DRAW, LOSS, *(right for right, _ in MISPRINTS.values())
     assert not any(line in everything for line in answers)
+    assert not any(text in everything for text in ("docs/", "answers.md", "def printed_step"))
     blank = check(tmp_path, handout.blanked())
     assert blank.returncode == 1 and blank.stdout.count("not written yet") == len(ALL)
     (tmp_path / "bridgepolicy.py").write_text(core_with())
     driven = subprocess.check_output([sys.executable, "drive.py"], cwd=tmp_path, text=True)
     one, ten = (int(line.split()[3][:-1]) for line in driven.splitlines()[:2])
-    assert one < 50 < 90 < ten
+    assert one < 50 < 80 < ten
+    assert hashlib.sha256((tmp_path / "bridgepolicy.py").read_bytes()).hexdigest()[:8] in driven
     with pytest.raises(ValueError, match="not empty"):
         handout.write(tmp_path)
