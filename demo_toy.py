@@ -239,6 +239,7 @@ X_0, X_T = 0.7, -0.3  # the bridge's ends, 1 apart
 TOLERANCE = 1e-5  # relative
 Rate = Callable[[Tensor, Any], Tensor]  # dy/dt, from y and t
 Pair = tuple[str, Any, Any]  # a name, a closed form's values, and the ODEs'
+Forms = Callable[[Schedule], Iterator[Pair]]
 
 
 def halve(times: Tensor) -> Tensor:
@@ -271,10 +272,29 @@ def moments(schedule: Schedule, drift: Rate, start: Sequence[float], times: Tens
     return [solve(drift, start[0], times), solve(variance_rate, start[1], times)]
 
 
-def against_odes(schedule: Schedule) -> Iterator[Pair]:
-    """Each closed form beside what theta, g and the SDE alone say that it must be."""
+def grid(T: int) -> Tensor:
+    """Times from 0, closer and closer towards T as the pull grows, and their midpoints."""
     shares = np.unique(np.r_[np.linspace(0, 0.9, 300), 1 - np.geomspace(0.1, 1e-7, 700)[1:]])
-    t = halve(schedule.T * torch.tensor(shares))  # closer and closer towards T, as the pull grows
+    return halve(T * torch.tensor(shares))
+
+
+def foundations(schedule: Schedule) -> Iterator[Pair]:
+    """What all the other closed forms are built on, each resting only on those before it."""
+    t = torch.linspace(0, schedule.T, 2001, dtype=torch.float64)
+    theta, some = schedule.theta, slice(100, None, 100)
+    cos2 = ((t / schedule.T + 0.008) / 1.008 * math.pi / 2).cos() ** 2
+    yield "Eq. 11 theta", theta(t[some]) / theta(schedule.T), (1 - cos2 / cos2[0])[some]
+    area = solve(lambda _, t: theta(t), 0, halve(t))
+    yield "Eq. 11 theta_bar", schedule.theta_bar(t[some]), area[some]
+    yield "Eq. 1 g2", schedule.g2(t[some]), 2 * schedule.lam**2 * theta(t[some])
+    for later in t, t[700:]:
+        _, variance = moments(schedule, lambda y, t: -theta(t) * y, (0, 0), halve(later))
+        yield "Eq. 3 sigma2", schedule.sigma2(later[0], later[some]), variance[some]
+
+
+def consequences(schedule: Schedule) -> Iterator[Pair]:
+    """Each closed form beside what theta, g and the SDE alone say that it must be."""
+    t = grid(schedule.T)
     x_0, x_T = torch.tensor(X_0, dtype=t.dtype), torch.tensor(X_T, dtype=t.dtype)
     drift: Rate = forward_drift(schedule, x_T)
 
@@ -309,21 +329,40 @@ def against_odes(schedule: Schedule) -> Iterator[Pair]:
     yield from zip(names, schedule.step(t[later], t[earlier]), step)
     x_t = x_T + mean[some] + variance[some].sqrt()
     yield "Eq. 5 x_0 from noise", marginal.solve(x_t, x_T, zero + 1)[:6], x_0.expand(6)
+
+    # That Gaussian's exact denoiser depends on x and t, so the sampler must pass it the right ones.
+    def denoise(x: Tensor, time: float) -> Tensor:
+        i = (t - time).abs().argmin()
+        return x_0 + 0.2**2 * mean[i] / spread[i] * (x - centre[i])
+
+    times, noise = t[some].flip(0).tolist(), torch.linspace(0.5, 1.5, len(later), dtype=t.dtype)
     path = [x_T]
-    for a, b, c, delta in zip(*step):
-        path.append(a * path[-1] + b * x_0 + c * x_T + delta)
-    times, noise = t[some].flip(0).tolist(), torch.ones(len(later), dtype=t.dtype)
-    sampled = torch.stack(sample(schedule, lambda x, t: x_0, x_T, times, noise))
+    for s, z, a, b, c, delta in zip(times, noise, *step):
+        path.append(a * path[-1] + b * denoise(path[-1], s) + c * x_T + delta * z)
+    sampled = torch.stack(sample(schedule, denoise, x_T, times, noise))
     yield "Eq. 5 sampler", sampled + 1, torch.stack(path) + 1  # + 1 keeps it away from 0
 
 
-def worst_errors(lam: float, gammas: Sequence[float], T: int) -> dict[str, list[float]]:
-    """For each closed form, its largest relative error at each gamma."""
-    errors: dict[str, list[float]] = {}
-    for gamma in gammas:
-        for name, ours, truth in against_odes(Schedule(lam, gamma, T)):
-            errors.setdefault(name, []).append(float((ours / truth - 1).abs().max()))
+def worst_errors(forms: Forms, schedules: Sequence[Schedule]) -> dict[str, Tensor]:
+    """For each closed form, its largest relative error with each schedule."""
+    errors: dict[str, Tensor] = {}
+    for i, schedule in enumerate(schedules):
+        for name, ours, truth in forms(schedule):
+            row = errors.setdefault(name, torch.zeros(len(schedules)))
+            row[i] = row[i].maximum((ours / truth - 1).abs().max())  # a NaN stays
     return errors
+
+
+def against_odes(forms: Forms, schedules: Sequence[Schedule]) -> list[str]:
+    """Print the errors, and return the names of the closed forms that are wrong."""
+    print(f"{'error against ODEs; gamma':26}", *(f"{each.gamma:9g}" for each in schedules))
+    wrong = []
+    for name, errors in worst_errors(forms, schedules).items():
+        right = (errors < TOLERANCE).all()
+        print(f"{name:26}", *(f"{e:9.0e}" for e in errors), " ok" if right else " WRONG")
+        wrong += [] if right else [name]
+    print()
+    return wrong
 
 
 # ---- The check, part 2: the closed forms, exact and as printed, against simulated paths ---------
@@ -419,7 +458,7 @@ def show(rows: list[Row], title: str, file: Path) -> None:
     figure.suptitle(title)
     file.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(file, dpi=100)
-    print(f"{sum(not row.fits(row.printed) for row in rows)} printed values fail; figure: {file}")
+    print(f"{sum(not row.fits(row.printed) for row in rows)} printed values fail; figure: {file}\n")
 
 
 @dataclass(frozen=True)
@@ -441,18 +480,18 @@ class Check:
 
     def run(self) -> None:
         require(100 <= self.paths <= 10**7, "--paths must lie between 100 and 10,000,000")
+        gammas = sorted({1, 100, 1e7, math.inf, self.gamma})
+        schedules = [Schedule(self.lam, gamma, self.T) for gamma in gammas]
+        if wrong := against_odes(foundations, schedules):
+            print("wrong:", wrong[0])
+            raise ValueError(f"{wrong[0]} is wrong. Mend it first: all the rest is built on it")
+
         torch.manual_seed(self.seed)
         rows = list(against_paths(Schedule(self.lam, self.gamma, self.T), self.paths))
         title = rf"$\lambda$ = {self.lam:.4g}, $\gamma$ = {self.gamma:g}, {self.paths:,} paths"
         show(rows, title, self.out / "check.png")
         wrong = [f"{LABELS[row.name][:5]} {row.name}" for row in rows if not row.fits(row.exact)]
-
-        gammas = sorted({1, 100, 1e7, math.inf, self.gamma})
-        print(f"\n{'error against ODEs; gamma':26}", *(f"{gamma:9g}" for gamma in gammas))
-        for name, errors in worst_errors(self.lam, gammas, self.T).items():
-            right = all(error < TOLERANCE for error in errors)
-            print(f"{name:26}", *(f"{e:9.0e}" for e in errors), " ok" if right else " WRONG")
-            wrong += [] if right else [name]
+        wrong += against_odes(consequences, schedules)
         if wrong:
             print("wrong:", names := ", ".join(sorted(set(wrong))))
             raise ValueError(f"these disagree with the integration: {names}")

@@ -72,19 +72,48 @@ WRONG = [  # the equation to be named, a right line of the core, and a wrong one
     (5, "return c_s, c_0, c_T, delta", "return c_s * 1.0001, c_0, c_T, delta"),
     (5, "sigma * noise) / xi", "sigma * noise) / xi * 1.0001"),
     (5, "+ c_T * x_T + delta * z", "+ 1.0001 * c_T * x_T + delta * z"),
+    (5, "denoise(x_s, s)", "denoise(x_T, s)"),
+    (5, "denoise(x_s, s)", "denoise(x_s, times[len(path)])"),
+    (5, "denoise(x_s, s)", "denoise(x_s, times[0])"),
+    (5, "+ delta * z", "+ delta * noise[0]"),
 ]
 
 
-@pytest.mark.parametrize(("equation", "right", "wrong"), WRONG)
-def test_the_check_names_a_wrong_formula(equation, right, wrong, tmp_path, monkeypatch):
+def verdict(right, wrong, monkeypatch):
+    """How the check ends on a core with this edit. The ODEs must find it alone."""
     for name, source in ("bridgepolicy", core_with((right, wrong))), ("toy", TOY):
         monkeypatch.setitem(sys.modules, name, module := type(sys)(name))
         exec(source, vars(module))
-    monkeypatch.setattr(module, "against_paths", lambda *_: [])  # the ODEs must do it alone
+    monkeypatch.setattr(module, "against_paths", lambda *_: [])
     monkeypatch.setattr(module, "show", lambda *_: None)
-    with pytest.raises(SystemExit, match=f"disagree.*Eq. {equation}") as stop:
+    with pytest.raises(SystemExit) as stop:
         module.main(["check"])
-    assert equation == 2 or len(set(re.findall(r"Eq. (\d)", stop.value.code)) - {"5"}) <= 1
+    return stop.value.code
+
+
+@pytest.mark.parametrize(("equation", "right", "wrong"), WRONG)
+def test_the_check_names_a_wrong_formula(equation, right, wrong, monkeypatch):
+    message = verdict(right, wrong, monkeypatch)
+    assert re.search(f"disagree.*Eq. {equation}", message)
+    assert equation == 2 or len(set(re.findall(r"Eq. (\d)", message)) - {"5"}) <= 1
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("theta", "right(self, *times) + 1e-5"),
+        ("theta_bar", "1.0001 * right(self, *times)"),
+        ("g2", "right(self, *times) / 2"),
+        ("sigma2", "-right(self, *times)"),
+        ("sigma2", "right(self, 0, times[1] - times[0])"),
+        ("sigma2", "math.nan * right(self, *times)"),
+    ],
+)
+def test_the_check_names_the_cause_and_not_what_follows(name, change, monkeypatch):
+    after = "def forward_drift("
+    patch = f"Schedule.{name} = lambda self, *times, right=Schedule.{name}: {change}\n"
+    message = verdict(after, patch + after, monkeypatch)
+    assert f" {name} is wrong" in message and message.count("Eq.") == 1
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -96,8 +125,9 @@ def test_the_right_formulas_pass_whatever_the_seed(seed):
 
 @pytest.mark.parametrize(("lam", "T"), [(0.01, 2), (1, 1000)])
 def test_the_right_formulas_solve_the_odes_at_the_extremes(lam, T):
-    errors = demo_toy.worst_errors(lam, [1e-3, 1, 1e12, math.inf], T)
-    assert max(map(max, errors.values())) < demo_toy.TOLERANCE
+    schedules = [Schedule(lam, gamma, T) for gamma in (1e-3, 1, 1e12, math.inf)]
+    for forms in demo_toy.foundations, demo_toy.consequences:
+        assert demo_toy.against_odes(forms, schedules) == []
 
 
 @pytest.mark.parametrize("weighting", ["printed", "elbo"])
