@@ -48,7 +48,8 @@ def blanked() -> str:
     for docstring, end, number in sorted(blanks, key=lambda blank: -blank[1]):
         todo = " " * docstring.col_offset + f'raise NotImplementedError("exercise {number}")'
         lines[docstring.end_lineno : end] = [todo]
-    return re.sub(r"; docs/.*", ".", "\n".join(lines) + "\n")  # the docs hold the answers
+    source = re.sub(r"; docs/.*", ".", "\n".join(lines) + "\n")  # the docs hold the answers
+    return re.sub(r"(?s)In the paper's symbols, c_s.*?(?=\"\"\")", "", source)  # and so does this
 
 
 def expected(seed: int) -> dict[str, Any]:

@@ -157,7 +157,7 @@ def test_the_handout_has_no_answers_and_a_solved_one_drives(tmp_path):
     everything = "".join(file.read_text() for file in tmp_path.iterdir())
     answers = ATTEND, PULL, DRAW, LOSS, *(right for right, _ in MISPRINTS.values())
     assert not any(line in everything for line in answers)
-    assert not any(text in everything for text in ("docs/", "answers.md", "def printed_step"))
+    assert not any(text in everything for text in ("docs/", "answers.md", "kappa_0"))
     blank = check(tmp_path, handout.blanked())
     assert blank.returncode == 1 and blank.stdout.count("not written yet") == len(ALL)
     (tmp_path / "bridgepolicy.py").write_text(core_with())
