@@ -7,7 +7,6 @@ Work in order: here, unlike in grading, a later exercise calls your earlier ones
 import json
 import math
 import sys
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,7 @@ def draw(numbers: list[int], given: dict[str, Any], expected: dict[str, Any]) ->
         wrong = marking.errors(yours, expected[key]) or dict.fromkeys(expected[key], (0.0, ""))
         label = max(wrong, key=lambda label: (np.size(expected[key][label]), wrong[label][0]))
         axes = figure.add_subplot(rows, columns, place, xlabel="test input")
-        axes.set_title(textwrap.fill(f"{key}. {label}", 50), fontsize=10)
+        axes.set_title(f"{key}. {label}".replace(", lam", "\nlam"), fontsize=10)
         wanted = np.ravel(expected[key][label])
         axes.plot(wanted, "o", color="#0072b2", mfc="none", ms=9, label="expected")
         axes.plot(np.ravel(yours.get(label, [])), "x", color="#d55e00", label="yours")

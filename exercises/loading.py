@@ -97,10 +97,6 @@ def new_module(name: str, source: str) -> ModuleType:
     return module
 
 
-def is_code(value: Any) -> bool:
-    return callable(value) or isinstance(value, ModuleType)
-
-
 def is_blank(function: Any) -> bool:
     return inspect.isfunction(function) and function.__code__.co_names == ("NotImplementedError",)
 
@@ -117,23 +113,24 @@ def can_replace(new: Any, old: Any) -> bool:
     return True
 
 
-def execute(statement: Statement, module: ModuleType, answers: dict[str, Any]) -> None:
-    """Run a statement. A namesake does not displace code: `sample = sample(...)`, `F = 32`.
-
-    `answers` holds the blank functions, whose arguments an answer must take.
-    """
+def execute(statement: Statement, module: ModuleType) -> None:
     where, node = statement
-    names = vars(module)
-    before = {name: value for name, value in names.items() if is_code(value)}
     lazy = __future__.annotations.compiler_flag
-    try:
-        exec(compile(ast.Module([node], []), where, "exec", lazy), names)
-    finally:
-        for name, old in before.items():
-            new = names.get(name)
-            answered = name in answers and not is_blank(old) and can_replace(old, answers[name])
-            if not is_code(new) or answered and not can_replace(new, answers[name]):
-                names[name] = old
+    exec(compile(ast.Module([node], []), where, "exec", lazy), vars(module))
+
+
+def remember(code: dict[str, Any], module: ModuleType, blanks: dict[str, Any]) -> None:
+    """Note the module's functions, classes and imports, but not what merely takes their names.
+
+    So `sample = sample(...)` and `F = 32` displace nothing, and `def sample(n)` no answer.
+    """
+    for name, new in vars(module).items():
+        if name in blanks and name in code and not is_blank(code[name]):
+            fits = can_replace(new, blanks[name]) or not can_replace(code[name], blanks[name])
+        else:
+            fits = True
+        if fits and (callable(new) or isinstance(new, ModuleType)):
+            code[name] = new
 
 
 def graft(core: ModuleType, student: ModuleType, function: str) -> None:

@@ -5,6 +5,7 @@ check.py and the grader both mark through this file.
 
 import _thread
 import ast
+import importlib
 import json
 import multiprocessing
 import os
@@ -84,12 +85,16 @@ def load(files: list[Path], blank: str) -> tuple[ModuleType, dict[str, str]]:
             some, errors = submission.read(file)
             statements += some
             failures |= {source: f"SyntaxError: {error}" for source, error in errors.items()}
+    code: dict[str, Any] = {}
+    loading.remember(code, student, blanks)
     for where, node in loading.needed(statements, FUNCTIONS):
         try:
             with cpu_limit(PATIENCE * (5 if loading.imports(node) else 1)):  # imports are slow
-                loading.execute((where, node), student, blanks)
+                loading.execute((where, node), student)
         except BaseException as error:
             failures[ast.unparse(node)] = explain(error)
+        loading.remember(code, student, blanks)
+    vars(student).update(code)
     return student, failures
 
 
@@ -114,6 +119,7 @@ def attempt(files: list[Path], blank: str, real: str, seed: int, keys: list[str]
     sys.stdout = sys.stderr = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
     sys.path.append(str(files[-1].parent))  # for a module of helpers
     sys.dont_write_bytecode = True
+    importlib.reload = lambda module: module  # or it might fetch an installed, solved core
     student, failures = load(files, blank)
     for key in keys:
         core = loading.new_module("core", real or blank)
@@ -131,6 +137,14 @@ def attempt(files: list[Path], blank: str, real: str, seed: int, keys: list[str]
         (to / "partial").replace(to / key)
 
 
+def processes() -> Any:
+    """Where it is safe, they are forked from one that has imported torch, which takes seconds."""
+    if sys.platform != "linux":
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload(["torch"])
+    return multiprocessing.get_context("forkserver")
+
+
 def run(files: list[Path], blank: str, real: str, seed: int) -> dict[str, Answers]:
     """Each exercise's answers, after these files in turn. If one ends Python, the rest go on."""
     try:
@@ -139,16 +153,12 @@ def run(files: list[Path], blank: str, real: str, seed: int) -> dict[str, Answer
         undecoded = any(word in str(error) for word in ("null bytes", "decode", "encoding"))
         hint = " Save it as UTF-8." * undecoded
         return dict.fromkeys(ALL, f"cannot be read: {type(error).__name__}: {error}.{hint}")
-    processes: Any = multiprocessing.get_context(
-        "forkserver" if sys.platform == "linux" else "spawn"
-    )
-    processes.set_forkserver_preload(["torch"])  # imported once for the whole class
     given: dict[str, Answers] = {}
     deadline = time.monotonic() + DEADLINE
     with tempfile.TemporaryDirectory() as scratch:
         while (left := [key for key in ALL if key not in given]) and time.monotonic() < deadline:
             arguments = [file.resolve() for file in files], blank, real, seed, left, Path(scratch)
-            process = processes.Process(target=attempt, args=arguments)
+            process = processes().Process(target=attempt, args=arguments)
             process.start()
             process.join(deadline - time.monotonic())
             process.kill()

@@ -29,13 +29,14 @@ def answer(function):
     return ast.unparse(node)
 
 
-def attached(how):
-    """A notebook's cells that write each answer under a name of their own, and attach it."""
+def attached(how, mine="mine"):
+    """A notebook's cells that write each answer, named `mine`, and attach it."""
     cells = ["import bridgepolicy as bp\nfrom bridgepolicy import *"]
     for function in FUNCTIONS:
         owner, _, name = f"bp.{function}".rpartition(".")
-        mine = answer(function).replace(f"def {name}(", "def mine(").replace("_steps", "bp._steps")
-        cells += [mine, how.format(owner=owner, name=name)]
+        called = mine.format(name=name)
+        source = answer(function).replace(f"def {name}(", f"def {called}(")
+        cells += [source.replace("_steps", "bp._steps"), how.format(owner=owner, name=name)]
     return cells
 
 
@@ -73,6 +74,7 @@ SLOW_SCRATCH = "def show():\n    print(epoch)\n" + "for epoch in iter(int, 1):\n
 COLAB = "# Commented out IPython magic to ensure Python compatibility.\n"
 RIGHT = {
     "attached.ipynb": notebook(*attached("{owner}.{name} = mine"), NAMESAKES),
+    "same names.ipynb": notebook(*attached("{owner}.{name} = {name}", mine="{name}")),
     "helper.ipynb": notebook(
         "def put(owner, name):\n    setattr(owner, name, mine)", *attached("put({owner}, '{name}')")
     ),
@@ -121,6 +123,12 @@ def test_the_last_answer_counts_and_a_broken_cell_is_named(truth, tmp_path):
 )
 def test_work_on_an_earlier_handout_earns_its_marks(release, beyond, truth):
     assert lost(ROOT / f"tests/fixtures/handout-{release}-solved.txt", truth).keys() == beyond
+
+
+def test_reloading_fetches_no_answers(truth, tmp_path):
+    cell = "import importlib, bridgepolicy as bp\nbp = importlib.reload(bp)\nbp.note = 1"
+    write(tmp_path, {"a.ipynb": notebook(cell)})
+    assert len(lost(tmp_path / "a.ipynb", truth)) == 11
 
 
 def test_who_is_who_in_a_download(tmp_path, monkeypatch):
