@@ -97,7 +97,7 @@ def test_4_clip_objects_to_one_x_T_for_all_and_kl_does_not():
 def test_6_a_strong_clip_term_harms_the_toy(alpha, stated, seed):
     torch.manual_seed(seed)
     data = demo_toy.scenes(demo_toy.obstacles(20000))
-    config = replace(demo_toy.SMALL, steps=400, batch=128, alpha=alpha)
+    config = replace(demo_toy.SMALL, steps=400, batch=128, lr=0.015, alpha=alpha)
     list(train(policy := BridgePolicy.for_data(data, config), data))
     fresh = demo_toy.obstacles(5000)
     hits = 100 * demo_toy.scores(demo_toy.walk(policy, fresh, 10)[-1], fresh)["on_mode"]

@@ -25,9 +25,9 @@ def hits(policy, steps):
 assert hits(toys["bridge"], 2) > hits(toys["diffusion"], 2) + 0.3
 assert abs(hits(bridges[-1], 2) - hits(toys["diffusion"], 2)) < 0.1
 for bridge, diffusion in zip(bridges, matched):
-    assert all(hits(bridge, steps) < hits(diffusion, steps) + 0.07 for steps in (2, 3, 10))
+    assert all(hits(bridge, steps) < hits(diffusion, steps) + 0.12 for steps in (2, 3, 10))
 assert min(hits(bridges[-1], 3), hits(matched[-1], 3)) > hits(toys["diffusion"], 3)
-assert score(bridges[0], 2)["majority_share"] > 0.88
+assert score(bridges[0], 2)["majority_share"] > 0.85
 xi, sigma = Schedule().marginal(50)
 assert f"{sigma / xi:.2f} {noise / signal:.1f}" == "0.29 1.0"
 

@@ -10,12 +10,12 @@ from dataclasses import fields, replace
 
 import pytest
 import torch
-from bridgelab.speed import hasten
 from conftest import MISPRINTS, ROOT, core_with
 from PIL import Image
 
 import demo_toy
-from bridgepolicy import BridgePolicy, Config, Schedule, train
+from bridgelab.training import quick
+from bridgepolicy import Bridge, BridgePolicy, Config, Schedule, train
 
 TOY = (ROOT / "demo_toy.py").read_text()
 
@@ -134,11 +134,13 @@ def test_the_right_formulas_solve_the_odes_at_the_extremes(lam, T):
 def test_the_papers_loss_learns_the_toy(weighting):
     torch.manual_seed(0)
     data = demo_toy.scenes(demo_toy.obstacles(20000))
-    policy = BridgePolicy.for_data(data, replace(demo_toy.SMALL, weighting=weighting))
-    hasten(policy)
+    config = replace(demo_toy.SMALL, weighting=weighting)
+    policy = BridgePolicy.for_data(data, config, head=quick(Bridge))
     list(train(policy, data))
     fresh = demo_toy.obstacles(2000)
-    assert demo_toy.scores(demo_toy.walk(policy, fresh, 10)[-1], fresh)["on_mode"] >= 0.95
+    scores = demo_toy.scores(demo_toy.walk(policy, fresh, 10)[-1], fresh)
+    assert scores["on_mode"] >= 0.95
+    assert (scores["majority_share"] > 0.8) == (weighting == "printed")  # its L1 learns a median
 
 
 def test_every_field_of_config_is_a_flag(tmp_path, capsys):
