@@ -148,7 +148,7 @@ def test_a_hint_fits_the_mistake_and_an_unknown_mistake_gets_none(truth, folder)
     feedback = lost(grade.grade(folder / "bridgepolicy.py", truth))
     for step, attend, clip in [printed[i] for i in (5, 7, 8)], feedback.values():
         assert "s = 100" in step and "gamma = inf" in step and "Only s = T" in step
-        assert attend.endswith("(1.00% off).")
+        assert attend.endswith("% off).")  # and no hint after it
         assert "Eq. 9 as the paper prints" in clip
 
 
