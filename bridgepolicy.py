@@ -817,8 +817,8 @@ class BridgePolicy(nn.Module):
         if columns.targets is None and self.config.hand and isinstance(self.eye, Cloud):
             first = self.config.hand[0]  # a number that stays near the hand is measured from it
             hand = data.state[:, first : first + self.eye.dim, None]
-            gap, axis = (data.actions[:, :1] - hand).abs().mean(0).min(0)
-            self.follows[first + axis, range(len(axis))] = (gap < 0.7 * actions.std(0)).float()
+            gap, axis = (data.actions[:, :1] - hand).square().mean(0).min(0)
+            self.follows[first + axis, range(len(axis))] = (gap < actions.var(0) / 2).float()
         absolute = self.follows.any(0)
         low, high = self.offsets(data.state, data.actions).flatten(0, 1).aminmax(dim=0)
         farthest = torch.maximum(-low, high)  # a robot that overshoots must be able to come back

@@ -202,7 +202,7 @@ def test_a_loaded_noise_predictor_refuses_too_few_steps():
 
 def test_colour_alone_trains_and_films(tmp_path):
     flags = "--perception image --method diffusion --demos 1 --episodes 1 --execute 8".split()
-    assert run(tmp_path, "reach", *flags, *TINY)["kind"] == "Diffusion on Patches"
+    assert run(tmp_path, "reach", *flags, *TINY)["encoder"] == "Patches"
     assert demos.read(tmp_path / "demos.npz")[0].point_cloud.shape[1:] == (128, 128, 3)
     assert Image.open(tmp_path / "rollout.gif").n_frames > 1
 

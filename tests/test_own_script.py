@@ -31,7 +31,7 @@ def test_an_own_head_trains_loads_exports_and_is_fingerprinted(tmp_path):
     train = "my_train", "reach", *"--demos 1 --episodes 1 --no-pictures".split()
     assert "of 1 episodes succeeded" in python(*train, *TINY)
     result = json.loads((tmp_path / "runs/reach/result.json").read_text())
-    assert result["kind"] == "Median on Aligner"
+    assert result["head"] == "Median"
     assert "of 1 episodes succeeded" in python(*train, "--load", "runs/reach/policy.pt")
     with open(tmp_path / "mine.py", "a") as file:
         file.write("EDITED = True\n")

@@ -92,13 +92,6 @@ def test_the_image_is_gym_pushts_own_observation():
     np.testing.assert_array_equal(env.observe()[0], expected)
 
 
-def test_a_mirrored_image_is_the_image_of_the_mirrored_state():
-    states = np.array([[100, 300, 220, 140, 0.7]])
-    flipped = pusht.drawn(states, mirror=True)[1].astype(int)
-    drawn = pusht.drawn(pusht.mirrored(states, states[:, :2])[0], mirror=False)[0]
-    assert (abs(flipped - drawn).max(2) > 60).mean() < 0.01
-
-
 def test_a_short_horizon_shortens_what_is_executed():
     assert parse(Settings, ["pusht.zip", "--horizon", "3"]).trial.execute == 3
     assert "--execute" in refusal(main, "pusht.zip", "--horizon", 3, "--execute", 4)
@@ -110,12 +103,12 @@ def test_the_command(tmp_path, perception):
     episodes = [env.reset(start) or push(env) for start in range(8)]
     state, action = map(np.concatenate, zip(*episodes))
     np.savez(tmp_path / "demos.npz", state=state, action=action, episode_ends=25 * np.arange(1, 9))
-    flags = "--episodes", 2, "--perception", perception, "--also-steps", 1, *TINY
+    flags = "--seed", 2, "--episodes", 2, "--perception", perception, "--also-steps", 1, *TINY
     result = run_command(main, tmp_path / "out", tmp_path / "demos.npz", *flags)
     policy = load_policy(tmp_path / "out/policy.pt")
     for tally, calls in (result, 3), (result["by_steps"]["1"], 1):
         envs = [Covering(perception) for _ in range(2)]
-        list(rollouts(envs, result["starts"], pilot(policy, 4, calls, 0)))
+        list(rollouts(envs, result["starts"], pilot(policy, 4, calls, 2)))
         expected = sorted(min(env.most / 0.95, 1) for env in envs)
         assert sorted(tally["outcomes"]) == pytest.approx(expected, abs=1e-4) and expected[1] > 0.01
         assert tally["score"] == pytest.approx(np.mean(expected), abs=1e-4)

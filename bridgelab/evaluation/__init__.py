@@ -84,8 +84,8 @@ def evaluate(
             ours.append(episode)
             if gif and episode.start == starts[0] and hasattr(episode.env, "picture"):
                 films.append(alongside.submit(film, gif, make_env(), episode, policy))
-        result: dict[str, Any] = {"kind": policy.kind, "episodes": trial.episodes}
-        result |= tally(ours, at_end) | {"starts": starts}
+        result: dict[str, Any] = dict(zip(("head", "encoder"), policy.kind.split(" on ")))
+        result |= {"episodes": trial.episodes, "starts": starts} | tally(ours, at_end)
         result["interval"] = np.round(wilson(result["successes"], trial.episodes), 4).tolist()
         result["refused"] = sum(episode.refused for episode in ours)
         if hasattr(envs[0], "expert"):

@@ -58,20 +58,19 @@ def image_of(env: Any) -> Array:
     return cv2.resize(canvas, (IMAGE, IMAGE))[..., 2::-1]
 
 
-def drawn(states: Array, mirror: bool) -> Array:
-    """gym-pusht's own image of each state, and then of each one's mirror image."""
+def drawn(states: Array) -> Array:
+    """gym-pusht's own image of each state."""
     env: Any = PushTEnv(obs_type="state")
     env.reset(seed=0)
-    images = np.empty((1 + mirror, len(states), IMAGE, IMAGE, 3), np.uint8)
-    for image, state in zip(images[0], tqdm(states.tolist(), "drawing", ascii=True)):
+    images = np.empty((len(states), IMAGE, IMAGE, 3), np.uint8)
+    for image, state in zip(images, tqdm(states.tolist(), "drawing", ascii=True)):
         env.agent.position = state[:2]
         env.block.angle = state[4]  # first, since it turns about the centre of mass
         env.block.position = state[2:4]
         for body in env.agent, env.block:
             env.space.reindex_shapes_for_body(body)
         image[:] = image_of(env)
-    images[1:] = images[0, :, ::-1, ::-1].swapaxes(1, 2)
-    return images.reshape(-1, IMAGE, IMAGE, 3)
+    return images
 
 
 def demonstrations(recorded: Demos, perception: str, mirror: bool) -> Demos:
@@ -79,10 +78,10 @@ def demonstrations(recorded: Demos, perception: str, mirror: bool) -> Demos:
     _, state, action, ends = recorded
     fits = state.shape[1] == 5 and action.shape[1] == 2
     require(fits, "this is not Push-T: its state has 5 numbers and its action 2")
-    images = drawn(state, mirror) if perception == "image" else None
     if mirror:
         state, action = map(np.vstack, zip((state, action), mirrored(state, action)))
         ends = np.r_[ends, ends + ends[-1]]
+    images = drawn(state) if perception == "image" else None
     forgotten = np.random.default_rng(0).random(len(state)) < FORGET
     forgotten[np.r_[0, ends[:-1]]] = True
     points, state = observation(state, state[np.arange(len(state)) - 1 + forgotten], perception)

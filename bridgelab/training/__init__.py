@@ -58,8 +58,8 @@ def fit(
     with run.phase("train"):
         torch.manual_seed(job.seed)
         data = chunk(*demos, job.config.horizon)
-        plain = (dict.fromkeys(range(x.shape[1]), 0) for x in (demos.state, demos.action))
-        columns = columns or Columns(*plain)
+        state, action = (dict.fromkeys(range(x.shape[1]), 0) for x in (demos.state, demos.action))
+        columns = columns or Columns(state, action, targets={})
         policy = BridgePolicy.for_data(data, job.config, columns=columns, **parts)
         policy.notes = notes | {"task": job.name, "settings": settings}
         if isinstance(policy.eye, Retina):  # the images may have been shrunk as they were read
