@@ -99,9 +99,10 @@ def test_every_object_is_seen_as_mj_ray_sees_it_and_the_table_is_not(name):
     env.observe()
     scene = camera.scene()
     camera.body(scene > 0)
-    layers, hit = (camera.things, camera.own), np.zeros(1, np.int32)
-    ours = np.where(layers[1].distance < layers[0].distance, layers[1].hit, layers[0].hit)
-    groups, truth = np.array([1, 0, 0, 0, 0, 1], np.uint8), np.zeros_like(ours)
+    layers, hit = (camera.things, camera.own, camera.shell), np.zeros(1, np.int32)
+    nearest = np.argmin([layer.distance for layer in layers], 0)
+    ours = nearest.choose([layer.hit for layer in layers])
+    groups, truth = np.array([1, 1, 1, 0, 0, 0], np.uint8), np.zeros_like(ours)
     for pixel, ray in enumerate(camera.rays):
         mujoco.mj_ray(camera.model, camera.data, camera.origin, ray, groups, 1, -1, hit)
         truth[pixel] = hit[0]

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from bridgelab import Array
 from bridgelab.cloud import pixel_rays
+from bridgelab.sim.meshes import Meshes
 
 FAR = 3.0  # metres; the depth of a pixel that hits nothing nearer
-SCENE, HIDDEN, ROBOT = 0, 4, 5  # geom groups, which is how MuJoCo's rays tell geoms apart
+SCENE, ROBOT, SHELL, HIDDEN = range(4)  # geom groups, for rays. SHELL is the robot's meshes
+MANY = 400  # rays. From about so many, it is quicker to project the robot's triangles
 CORNERS = np.array(list(product((-1, 1), repeat=3)))
 STILL = 1e-5  # metres; a geom that moved less is not looked at again
 Mask = NDArray[np.bool_]
@@ -74,9 +76,9 @@ class Camera:
         self.lengths = np.linalg.norm(rays, axis=1)
         self.rays = rays / self.lengths[:, None]
         own = model.body_rootid == model.body_rootid[model.body(robot).id]
-        drawn = (model.geom_group < 3) | (model.geom_group == ROBOT)
-        groups = np.where(own[model.geom_bodyid], ROBOT, SCENE)
-        model.geom_group[:] = np.where(drawn, groups, HIDDEN)
+        groups = np.where(model.geom_type == mujoco.mjtGeom.mjGEOM_MESH, SHELL, ROBOT)
+        groups = np.where(own[model.geom_bodyid], groups, SCENE)
+        model.geom_group[:] = np.where(model.geom_group < HIDDEN, groups, HIDDEN)
         spheres = (model.site_type == mujoco.mjtGeom.mjGEOM_SPHERE) & (model.site_group < 3)
         visible = model.site_rgba[:, 3] > 0
         self.markers = np.flatnonzero(spheres & visible & ~own[model.site_bodyid])
@@ -85,10 +87,18 @@ class Camera:
     def move(self, offset: Array) -> None:
         """Stand this far from the calibrated pose, and forget the last image."""
         self.origin = self.pose[:3, 3] + offset
-        self.things, self.own = Layer(self, SCENE), Layer(self, ROBOT)
+        self.things, self.own, self.shell = (Layer(self, group) for group in (SCENE, ROBOT, SHELL))
+
+    @cached_property
+    def meshes(self) -> Meshes:
+        return Meshes(self.model, self.shell.geoms)
 
     def cast(self, pixels: NDArray[np.intp], group: int) -> tuple[Array, NDArray[np.int32]]:
         """The distance to the nearest geom of a group along each pixel's ray, and that geom."""
+        if group == SHELL and len(pixels) > MANY and self.ahead(self.shell.boxes):
+            lens = self.intrinsics @ self.pose[:3, :3].T
+            depth, geoms = self.meshes.draw(self.data, self.origin, lens, self.size)
+            return (depth * self.lengths)[pixels], geoms[pixels]
         hit = np.zeros(len(pixels), np.int32)
         distance = np.zeros(len(pixels))
         groups = np.eye(6, dtype=np.uint8)[group]
@@ -104,11 +114,14 @@ class Camera:
     def homogeneous(self, points: Array) -> Array:
         return (points - self.origin) @ self.pose[:3, :3] @ self.intrinsics.T
 
+    def ahead(self, points: Array) -> bool:
+        return bool(((points - self.origin) @ self.pose[:3, 2] > 0).all())
+
     def covered(self, boxes: Array) -> Mask:
         """The pixels within the image rectangle around any box, given by its corners (n, 8, 3)."""
-        seen = self.homogeneous(boxes)
-        if (seen[..., 2] <= 0).any():  # partly behind the camera: it could be anywhere
+        if not self.ahead(boxes):  # partly behind the camera: it could be anywhere
             return np.ones(self.size**2, bool)
+        seen = self.homogeneous(boxes)
         uv = seen[..., :2] / seen[..., 2:]
         bounds = np.ceil(np.hstack([uv.min(1), uv.max(1)])).clip(0, self.size).astype(int)
         mask = np.zeros((self.size, self.size), bool)
@@ -142,8 +155,9 @@ class Camera:
 
     def body(self, where: Mask) -> Array:
         """The depth image of the robot alone, at the pixels `where`; FAR elsewhere."""
-        self.own.update(where.ravel())
-        return np.where(where, self.depth(self.own.distance), FAR)
+        for layer in self.own, self.shell:
+            layer.update(where.ravel())
+        return np.where(where, self.depth(np.minimum(self.own.distance, self.shell.distance)), FAR)
 
     def placement(self) -> Array:
         """Where every geom's box, then every marker, stands now: (n, 8, 3)."""
@@ -184,7 +198,8 @@ class Camera:
         surface = (self.rays * distance[:, None]).reshape(self.size, self.size, 3)
         normal = np.cross(*np.gradient(surface, axis=(0, 1))).reshape(-1, 3)
         light = np.abs(normal @ [0.36, 0.48, 0.8]) / (np.linalg.norm(normal, axis=1) + 1e-12)
-        shown = np.where((body < scene).ravel(), self.own.hit, self.shown)
+        own = np.where(self.shell.distance < self.own.distance, self.shell.hit, self.own.hit)
+        shown = np.where((body < scene).ravel(), own, self.shown)
         image = self.colours[shown] * (0.45 + 0.55 * light[:, None])
         image[shown < 0] = 1
         return (255 * image).astype(np.uint8).reshape(self.size, self.size, 3)

@@ -30,14 +30,24 @@ def task_name(typed: str) -> str:
 compiled = lru_cache(1)(mujoco.MjModel.from_xml_path)
 
 
-class CompiledOnce:
-    """Environments of one task start from copies of one model, since compiling it is slow."""
+class Quicker:
+    """Two of MetaWorld's methods, with the same results in less time."""
 
     fullpath: str
+    data: mujoco.MjData
 
     def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        """Environments of one task start from copies of one model, since compiling it is slow."""
         model = copy(compiled(self.fullpath))
         return model, mujoco.MjData(model)
+
+    def touching_object(self, geom: int) -> bool:
+        """Whether both fingers press on it."""
+        contacts = self.data.contact
+        near = (contacts.geom == geom).any(1)
+        pairs, forces = contacts.geom[near], self.data.efc_force[contacts.efc_address[near]]
+        pads = (self.data.geom(f"{side}pad_geom").id for side in ("left", "right"))
+        return all(forces[(pairs == pad).any(1)].sum() > 0 for pad in pads)
 
 
 class MetaWorld:
@@ -51,7 +61,7 @@ class MetaWorld:
 
     def __init__(self, name: str) -> None:
         self.name = task_name(name)
-        env = type("Task", (CompiledOnce, ALL_V3_ENVIRONMENTS[f"{self.name}-v3"]), {})()
+        env = type("Task", (Quicker, ALL_V3_ENVIRONMENTS[f"{self.name}-v3"]), {})()
         self.env = env
         self.script = ENV_POLICY_MAP[f"{self.name}-v3"]()  # type: ignore[abstract]
         env._set_task_called = env.seeded_rand_vec = True  # draw starts from env.seed()

@@ -17,42 +17,52 @@ MEMORY = 0.95  # the share of the covariance that outlasts each of them
 RENEW = 64  # steps between two choices of axes
 
 
-def layers(optimiser: torch.optim.Optimizer) -> Iterator[tuple[Tensor, Tensor, dict[str, Any]]]:
-    """The weights and gradient of each layer, as (outputs, inputs), and what Adam keeps of it."""
+def layers(optimiser: torch.optim.Optimizer) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The weights of each layer, and what Adam keeps of them."""
     for weights, state in optimiser.state.items():
-        if weights.ndim > 1 and weights.grad is not None and weights[0].numel() <= WIDEST:
-            yield weights.detach().flatten(1), weights.grad.flatten(1), state
+        if (
+            weights.ndim > 1
+            and weights.grad is not None
+            and weights.numel() <= WIDEST * len(weights)
+        ):
+            yield weights, state
+
+
+def turned(x: Tensor, axes: Tensor) -> Tensor:
+    return (x.flatten(1) @ axes).view_as(x)
 
 
 def renew_axes(state: dict[str, Any]) -> None:
-    """Find the principal axes, and carry Adam's two averages over to them."""
+    """Find the principal axes, and carry the weights and Adam's two averages over to them."""
     covariance = state["covariance"].cpu().double().nan_to_num(0, 0, 0)  # training may diverge
     axes = torch.linalg.eigh(covariance).eigenvectors.to(state["axes"])
     turn = state["axes"].T @ axes
-    for name, change in ("exp_avg", turn), ("exp_avg_sq", turn**2):
-        average = state[name].flatten(1)
-        average.copy_(average @ change)
+    for name, change in ("weights", turn), ("exp_avg", turn), ("exp_avg_sq", turn**2):
+        state[name] = turned(state[name], change)
     state["axes"] = axes
 
 
 def turn_to_axes(optimiser: torch.optim.Optimizer, *_: object) -> None:
-    for weights, gradient, state in layers(optimiser):
+    """Adam is handed the turned weights, which are kept from step to step."""
+    for weights, state in layers(optimiser):
+        gradient = weights.grad.flatten(1)
         if "axes" not in state:
-            state["axes"] = torch.eye(weights.shape[1], device=weights.device)
+            state["axes"] = torch.eye(gradient.shape[1], device=weights.device)
             state["covariance"] = torch.zeros_like(state["axes"])
+            state["weights"] = weights.data
         step = int(state["step"])
         if step % SAMPLE == 1:
             state["covariance"].addmm_(gradient.T, gradient, beta=MEMORY)
         if step % RENEW == 0 or step.bit_count() == 1:  # more often at first
             renew_axes(state)
-        weights.copy_(weights @ state["axes"])
-        gradient.copy_(gradient @ state["axes"])
+        weights.data = state["weights"]
+        weights.grad = turned(weights.grad, state["axes"])
 
 
 def turn_back(optimiser: torch.optim.Optimizer, *_: object) -> None:
-    for weights, _gradient, state in layers(optimiser):
+    for weights, state in layers(optimiser):
         if "axes" in state:
-            weights.copy_(weights @ state["axes"].T)
+            weights.data = turned(state["weights"], state["axes"].T)
 
 
 def soap(optimiser: torch.optim.AdamW) -> None:
