@@ -9,9 +9,10 @@ from conftest import TINY, refusal
 
 from bridgelab import benchmark
 from bridgelab.baselines import ENCODERS, HEADS, load_policy
-from bridgelab.benchmark import report
+from bridgelab.benchmark import paper, report
 from bridgelab.benchmark import sweep as sweeping
 from bridgelab.benchmark.rows import Cell
+from bridgelab.benchmark.studies import BY_DEMOS, PEERS
 from bridgepolicy import BridgePolicy, Config, chunk, train
 
 
@@ -81,6 +82,8 @@ def test_the_sweep_resumes_merges_and_shows_failures(tmp_path, capsys, monkeypat
         ("--tasks reach --seeds 0 0 0", "twice"),
         ("--tasks reach Reach-v2", "twice"),
         ("--study baselines --method flow", "sets --method itself"),
+        ("--study table-3 --methods flow", "fixes its --methods"),
+        ("--study figure-3 --tasks reach", "has no task reach"),
         ("--stesp 3", "--stesp"),
         ("--published --seeds 0", "whole study"),
     ],
@@ -109,3 +112,26 @@ def test_tables_average_and_never_hide_a_gap():
     assert "| all 2 | failed |" in report.tables(
         [cell("reach", 10), Cell("", "push", 0, {"error": "x"})]
     )
+
+
+def made_up(variant, task, seed, successes):
+    return Cell(variant, task, seed, {"successes": successes, "episodes": 10})
+
+
+def test_table_1_pairs_by_seed_and_keeps_the_two_hammers_apart():
+    tasks = "reach", "hammer", "assembly"
+    cells = [made_up("--steps 9", t, seed, n) for seed, n in [(3, 8), (4, 10)] for t in tasks]
+    cells += [made_up("--steps 9", "Adroit hammer", 3, 1)]
+    cells += [made_up(f"--steps 9 {flags}", t, 3, 5) for flags in PEERS.values() for t in tasks]
+    *_, flow, bridge = paper.table_1(cells).splitlines()
+    assert bridge.startswith("| BridgePolicy | 10 [73] | 90 [87] | 90 [75] | 90 [63] | not run")
+    assert flow.startswith("| FlowPolicy | not run [70] | 50 [86]") and "| -30.0 +- 0.0 |" in flow
+
+
+def test_figure_3_bears_a_missing_run(tmp_path):
+    cells = [made_up(flags, "push", 3, demos // 10) for (_, demos), flags in BY_DEMOS.items()]
+    cells[-1] = cells[-1]._replace(row={})
+    table = paper.figure_3(cells)
+    assert "| flow | 30 | 30 |" in table and "| diffusion | 50 | not run |" in table
+    paper.draw_figure_3(tmp_path / "figure.png", cells)
+    assert (tmp_path / "figure.png").stat().st_size > 5000

@@ -24,11 +24,6 @@ def distinct(cells: Iterable[Cell], name: str) -> list[Any]:
     return list(dict.fromkeys(getattr(cell, name) for cell in cells))
 
 
-def adroit(cells: Iterable[Cell]) -> bool:
-    """Only Adroit is judged at the end too. Its hammer is not MetaWorld's."""
-    return any("successes_at_end" in cell.row for cell in cells)
-
-
 def rate(cells: Sequence[Cell], count: str = "successes") -> float:
     """Percent of episodes; NaN unless every run has a result, so that no gap flatters a mean."""
     return float(
@@ -111,7 +106,7 @@ def one_variant(cells: list[Cell]) -> list[str]:
     """A table by set of tasks, and one by task."""
     tasks, seeds = distinct(cells, "task"), distinct(cells, "seed")
     header = ["success % (95% interval)", "by seed", "expert"]
-    at_end = adroit(cells)
+    at_end = any("successes_at_end" in cell.row for cell in cells)
     header += ["at the end", "expert at the end"] * at_end
 
     def columns(some: list[Cell]) -> list[str]:
@@ -124,7 +119,7 @@ def one_variant(cells: list[Cell]) -> list[str]:
         [f"{name} {len(some)}", *columns([c for c in cells if c.task in some])]
         for name, some in sets.items()
     ]
-    context = ["tier", "paper"] if not at_end and set(tasks) <= set(TIER) else []
+    context = ["tier", "paper"] if set(tasks) <= set(TIER) else []
     by_task = [
         [task, *columns(pick(cells, task=task)), *([TIER[task], PAPER[task]] if context else [])]
         for task in tasks
@@ -185,7 +180,7 @@ def chart(path: Path, cells: list[Cell]) -> None:
             x + 0.7 * ((i + 1) / len(variants) - 0.5), rates, "osD^vPX"[i % 7], ms=5, label=variant
         )
     paper = [float(PAPER.get(task) or 0) for task in tasks]
-    if len(variants) == 1 and any(paper) and not adroit(cells):
+    if len(variants) == 1 and any(paper):
         axes.plot(
             x,
             [p or np.nan for p in paper],

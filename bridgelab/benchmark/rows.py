@@ -51,7 +51,10 @@ def publish(file: Path, cells: list[Cell]) -> None:
     lacking = sum("successes" not in cell.row for cell in cells)
     require(not lacking, f"{lacking} runs have no result yet, so nothing was published")
     heading = {"version": VERSION, "code": cells[0].row["code"]}
-    lines = [heading, *({"variant": cell.variant} | cell.row for cell in cells)]
+    lines = [
+        heading,
+        *({"variant": cell.variant} | cell.row | {"task": cell.task} for cell in cells),
+    ]
     write_atomically(file, lambda out: out.writelines(line(row) + b"\n" for row in lines))
 
 

@@ -21,14 +21,15 @@ import tyro
 from tqdm import tqdm
 
 from bridgelab.baselines import Method
-from bridgelab.benchmark import report, rows
+from bridgelab.benchmark import paper, report, rows
 from bridgelab.benchmark.rows import Cell, Row
-from bridgelab.benchmark.studies import STUDIES
+from bridgelab.benchmark.studies import ADROIT, PUSHT, STUDIES, Runs
 from bridgelab.job import Job
 from bridgelab.job.command import flag_names, parse, refusals
 from bridgelab.job.fingerprint import code_hash
 from bridgepolicy import require
 
+PICTURED = "tasks", "baselines", "figure-3"  # the studies whose chart the docs show
 NOT_FOR_RUNS = {
     "seed": "use --seeds",
     "load": "a sweep trains its own policies",
@@ -85,10 +86,14 @@ class Planned(NamedTuple):
     def key(self) -> str:
         return rows.key(self.job.settings(), self.code)
 
+    @property
+    def task(self) -> str:
+        """Adroit's hammer is not MetaWorld's."""
+        return f"Adroit {self.job.name}" if self.command == ADROIT else self.job.name
 
-def plan(sweep: Sweep, flags: list[str]) -> Iterator[Planned]:
+
+def plan(sweep: Sweep, study: Runs, flags: list[str]) -> Iterator[Planned]:
     """Every run that is wanted, seed by seed."""
-    study = STUDIES[sweep.study]
     variants = [f"--method {method}" for method in sweep.methods] or study.variants
     for flag in flag_names(flags):
         require(flag not in NOT_FOR_RUNS, f"--{flag} has no place here: {NOT_FOR_RUNS.get(flag)}")
@@ -97,13 +102,14 @@ def plan(sweep: Sweep, flags: list[str]) -> Iterator[Planned]:
             not varied, f"this sweep sets --{flag} itself: leave it out, or use another --study"
         )
     code = code_hash(import_module(study.command).Settings)
-    for seed, task, variant in product(
-        sweep.seeds or study.seeds, sweep.tasks or study.tasks, variants
-    ):
+    tasks = sweep.tasks or study.tasks
+    if len(STUDIES[sweep.study]) > 1:  # each task goes to the command that knows it
+        tasks = [task for task in tasks if task in study.tasks]
+    for seed, task, variant in product(sweep.seeds or study.seeds, tasks, variants):
         argv = [task]
-        if study.command.endswith("adroit"):
+        if study.command == ADROIT:
             argv += ["--expert", str(sweep.experts / f"{task}-v0.pickle")]
-        if study.command.endswith("pusht"):
+        if study.command == PUSHT:
             require(task == "pusht", "Push-T has no other --tasks")
             argv = [str(sweep.pusht)]
         argv += [*flags, *variant.split(), "--seed", str(seed)]
@@ -150,7 +156,11 @@ def execute(runs: list[Planned], sweep: Sweep) -> None:
 def own_cells(sweep: Sweep, flags: list[str]) -> list[Cell]:
     """The sweep's runs, done by today's code."""
     require(sweep.workers >= 1, "--workers must be at least 1")
-    wanted = list(plan(sweep, flags))
+    parts = STUDIES[sweep.study]
+    strangers = {*sweep.tasks} - {task for part in parts for task in part.tasks}
+    require(len(parts) == 1 or not strangers, f"{sweep.study} has no task {', '.join(strangers)}")
+    require(not (sweep.methods and sweep.study in paper.TABLES), "this study fixes its --methods")
+    wanted = [run for part in parts for run in plan(sweep, part, flags)]
     twice = "the same run is asked for twice: look at --seeds, --tasks and --methods"
     require(len({run.key for run in wanted}) == len(wanted), twice)
     done = rows.read(sweep.out)
@@ -158,7 +168,7 @@ def own_cells(sweep: Sweep, flags: list[str]) -> list[Cell]:
     if lacking and not sweep.report_only:
         execute(lacking, sweep)
         done = rows.read(sweep.out)
-    return [Cell(r.variant, r.job.name, r.job.seed, done.get(r.key, {})) for r in wanted]
+    return [Cell(r.variant, r.task, r.job.seed, done.get(r.key, {})) for r in wanted]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -166,17 +176,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         sweep, flags = tyro.cli(Sweep, args=argv, return_unknown_args=True)
         require(sweep.study in STUDIES, f"--study is one of {', '.join(STUDIES)}")
         file = sweep.results / f"{sweep.study}.jsonl"
+        tables = paper.TABLES.get(sweep.study, report.tables)
+        chart = paper.draw_figure_3 if sweep.study == "figure-3" else report.chart
         if sweep.published:
             chosen = flags or sweep.tasks or sweep.methods or sweep.seeds or sweep.publish
             require(not chosen, "--published shows a whole study: give it only --study")
             made, cells = rows.published(file)
             print(f"Published with version {made['version']} ({made['code']}), not run now.\n")
-            print(report.tables(cells))
+            print(tables(cells))
             return
         cells = own_cells(sweep, flags)
-        print(report.tables(cells))
+        print(tables(cells))
         own = sweep.tasks or sweep.methods or sweep.seeds or flags
-        report.chart(sweep.out / f"{'custom' if own else sweep.study}.png", cells)
+        chart(sweep.out / f"{'custom' if own else sweep.study}.png", cells)
         if failed := [cell for cell in cells if "error" in cell.row]:
             lines = [
                 f"failed: {c.task} seed {c.seed} {c.variant}: {c.row['error']}" for c in failed
@@ -184,5 +196,5 @@ def main(argv: Sequence[str] | None = None) -> None:
             sys.exit("\n".join(lines))
         if sweep.publish:
             rows.publish(file, cells)
-            if len(report.distinct(cells, "task")) > report.FEW:  # a table shows fewer
-                report.chart(file.with_suffix(".png"), cells)
+            if sweep.study in PICTURED:
+                chart(file.with_suffix(".png"), cells)
