@@ -55,11 +55,10 @@ class Settings(Job):
         ("perception", "cloud"): {"hand": (0,), "queries": 8, "point_width": 32, "steps": 7000},
         ("perception", "image"): {
             "queries": 16,
-            "point_width": 32,
+            "point_width": 16,
             "points": 128,
             "batch": 128,
-            "optimiser": "soap",
-            "steps": 7000,
+            "steps": 18000,
         },
     }
 

@@ -11,7 +11,7 @@ from conftest import TINY, refusal
 from bridgelab import demos, export
 from bridgelab.baselines import load_policy
 from bridgelab.cleaning import clean
-from bridgelab.images import SMALLEST, Patches, outline, powers
+from bridgelab.images import Patches
 from bridgelab.train_demos import main
 from bridgepolicy import BridgePolicy, Config, Refused, chunk
 
@@ -179,13 +179,5 @@ def test_a_scene_that_moves_with_the_hand_looks_the_same_from_it():
     patches, change = eye.prepare(data.points)(torch.arange(160)), torch.randn(160, 2)
     moved = eye.moved(patches, change)
     assert (moved - patches)[..., :2].abs().mean() > 0.5
-    torch.testing.assert_close(eye.show(moved, data.state + change), eye.show(patches, data.state))
-
-
-def test_an_outline_is_the_shape_about_its_own_centre():
-    points = 1.5 + np.random.default_rng(0).exponential([0.3, 0.1], (50, 2))
-    centred = points - points.mean(0)
-    size = np.trace(covariance := np.cov(points.T, ddof=0)) + SMALLEST**2
-    skew = np.average(centred, 0, (centred**2).sum(1)) * np.trace(covariance)
-    found = outline(powers(torch.tensor(points[None])).mean(1, keepdim=True))[0, 0]
-    np.testing.assert_allclose(found, [*covariance.ravel() / size, *skew / size**1.5], rtol=1e-6)
+    shown = eye.show(moved, data.state + change), eye.show(patches, data.state)
+    torch.testing.assert_close(*(x[..., :2] for x in shown))

@@ -18,7 +18,7 @@ IGNORED = {  # the settings that a method or perception has no use for
     "flow": (*OF_BRIDGE, "T"),
     "regression": (*OF_BRIDGE, "T", "sampling_steps", "also_steps"),
     "dp3": ("queries", "point_width", "layer_norm"),
-    "image": ("cloud",),
+    "image": ("cloud", "layer_norm"),
     "blind": ("cloud",),
 }
 

@@ -104,10 +104,12 @@ def image_rides(reading: Reading) -> tuple[bool, str]:
         eye = Retina(Config(), tuple(seen.shape[1:]), state.shape[1])
         eye.survey(Batch(seen, state, state), scale)
     ends = reading.recorded.episode_ends[:50]
-    first, last = (eye.changes(eye.small(seen[t]))[0] for t in (np.r_[0, ends[:-1]], ends - 1))
-    moved = ((first != last).sum((0, 2)) / (first + last).sum((0, 2)).clamp(min=1)).numpy()
-    fixed = eye.track.flatten(1).any(1).numpy() | (moved < 0.2)
-    if fixed.any() and first.mean() < 0.3:
+    first, last = (
+        eye.changes(eye.small(seen[t]))[1].any(2) for t in (np.r_[0, ends[:-1]], ends - 1)
+    )
+    moved = ((first != last).sum((0, 2)) / (first | last).sum((0, 2)).clamp(min=1)).numpy()
+    fixed = eye.track.flatten(1).any(1).numpy() | (moved < 0.3)
+    if fixed.any() and first.float().mean() < 0.3:
         return False, "the picture stands still, or a colour in it follows the state"
     return True, "the picture changes, and no colour in it follows the state"
 

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from bridgelab.images.frames import layout, shrunk, shrunk_shape
 from bridgepolicy import Batch, Config, Scale, require
 
-KEPT = 128  # patches of a camera's frame. They are 4 x 4 pixels, around cells of 2 x 2
-COLOURS = 48  # numbers in a patch
+KEPT = 128  # patches of a camera's frame, each around a cell of 2 x 2 pixels
+SIDE, BLOCK = 5, 3  # a patch is so many blocks a side, and a block so many cells
+LOOKS = 3 * (1 + SIDE**2)  # numbers in a patch: its cell's colour, and each block's change
 SHADES = 8  # of red, green and blue: cells count as the same colour within one
 CHANGE = 12  # levels of 255, over the three colours, by which a cell must differ from the usual
 PROBES = 255  # cells at which a frame's brightness is measured
@@ -34,6 +35,12 @@ def dead(x: Tensor) -> Tensor:
     return ((cells.amax(3) - cells.amin(3)).amax(2) < FLAT).any(1)
 
 
+def colours_of(cells: Tensor) -> Tensor:
+    """A number for each cell's colour."""
+    red, green, blue = (cells * (SHADES / 256)).long().unbind(2)
+    return (red * SHADES + green) * SHADES + blue
+
+
 def middle(x: Tensor) -> Tensor:
     """The median along the last axis, in a form that ONNX has."""
     return x.topk(x.shape[-1] // 2 + 1).values[..., -1:]
@@ -53,7 +60,7 @@ def follow(state: Tensor, places: Tensor) -> tuple[float, Tensor]:
 
 
 class Retina(nn.Module):
-    """A patch is its place (2), its colours, and a 1 for its camera. Places run from -2 to 2."""
+    """A patch is its place (2, from -2 to 2), its log weight, its looks, and a 1 for its camera."""
 
     def __init__(self, config: Config, shape: tuple[int, ...], state: int) -> None:
         super().__init__()
@@ -66,6 +73,7 @@ class Retina(nn.Module):
         v, u = (torch.arange(n // 2) * 2 + 1.0 - n / 2 for n in (rows, columns))
         self.places = nn.Buffer(torch.cartesian_prod(v, u).flip(1) / self.unit, persistent=False)
         cells = len(self.places)
+        self.kept = min(KEPT, cells)
         self.usual = nn.Buffer(torch.zeros(self.cameras, 3, cells))
         self.probes = nn.Buffer(torch.zeros(self.cameras, 1, min(PROBES, cells), dtype=torch.long))
         self.known = nn.Buffer(torch.ones(self.cameras, SHADES**3))  # colours seen to change
@@ -82,15 +90,14 @@ class Retina(nn.Module):
         return shrunk(frames).reshape(len(frames), self.cameras, *self.shape[-3:])
 
     def changes(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Which cells differ from the usual, their colours' numbers, and the frame's brightness."""
+        """Cells at the recording's brightness, their change beyond noise, and the brightness."""
         cells = cells_of(x)
         probed = self.probes.expand(len(x), -1, 3, -1)
         gain = middle(((cells + 4) / (self.usual + 4)).gather(3, probed))  # (N, C, 3, 1)
-        difference = (cells - (gain * self.usual).clamp(max=255)).abs().sum(2)
-        noise = middle(difference.gather(2, probed[:, :, 0]))
-        shades = (cells / gain * SHADES / 256).clamp(max=SHADES - 1).long()
-        colours = (shades[:, :, 0] * SHADES + shades[:, :, 1]) * SHADES + shades[:, :, 2]
-        return (difference > CHANGE + 2 * noise).float(), colours, gain
+        change = cells - (gain * self.usual).clamp(max=255)
+        size = change.abs().sum(2, keepdim=True)
+        noise = middle(size.gather(3, probed[:, :, :1]))
+        return (cells / gain).clamp(max=255), change * (size > CHANGE + 2 * noise) / gain, gain
 
     def survey(self, data: Batch, scale_state: Scale) -> None:
         """Finds the usual picture, and a colour that moves as the state does: the hand's."""
@@ -102,7 +109,8 @@ class Retina(nn.Module):
         clipped = (self.usual.amax(1) > 180) | (self.usual.amax(1) < 30)
         worth = torch.rand(unsteady.shape) - clipped.float() - 2 * unsteady
         self.probes[:] = worth.topk(self.probes.shape[2]).indices[:, None]
-        changed, colours, _ = self.changes(x)
+        cells, change, _ = self.changes(x)
+        changed, colours = change.any(2).float(), colours_of(cells)
         empty = torch.zeros(len(x), self.cameras, SHADES**3)
         counts, u, v = (empty.scatter_add(2, colours, changed * w) for w in (1, *self.places.T))
         seen = counts.sum(0).view(-1, 1, SHADES, SHADES, SHADES)
@@ -135,28 +143,34 @@ class Retina(nn.Module):
 
     def patches(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each changed colour gets a like share, so that the arm cannot crowd out a small thing."""
-        changed, colours, gain = self.changes(x)
-        known = self.known.expand(len(x), -1, -1)
-        share = known / (torch.zeros_like(known).scatter_add(2, colours, changed) + 4)
-        worth, cells = (changed * share.gather(2, colours) * self.luck).topk(
-            min(KEPT, len(self.luck))
-        )
-        rank = torch.arange(cells.shape[2], device=x.device)
-        count = (worth > 0).sum(2, keepdim=True)
-        cells = cells.gather(2, rank % count.clamp(min=1)) * (count > 0)  # too few are repeated
-        rows, columns = self.shape[-3:-1]
-        around = torch.arange(-1, 3, device=x.device)
-        v = (2 * (cells // (columns // 2))[..., None] + around).clamp(0, rows - 1)
-        u = (2 * (cells % (columns // 2))[..., None] + around).clamp(0, columns - 1)
-        pixels = (v[..., None] * columns + u[..., None, :]).flatten(2)[..., None]
-        values = x.flatten(2, 3).gather(2, pixels.expand(-1, -1, -1, 3)) / gain.mT
-        values = values.clamp(max=255).reshape(*cells.shape, COLOURS) / 64 - 1.5
-        cameras = torch.eye(self.cameras, device=x.device)[:, None].expand(*cells.shape, -1)
-        return torch.cat([self.places[cells], values, cameras], 3).flatten(1, 2), gain
+        cells, change, gain = self.changes(x)
+        colours, known = colours_of(cells), self.known.expand(len(x), -1, -1)
+        change = change * known.gather(2, colours)[:, :, None] / 64
+        weight = change.abs().sum(2)
+        changed = (weight > 0).float()
+        counts = torch.zeros_like(known).scatter_add(2, colours, changed).gather(2, colours)
+        chosen = ((changed / (counts + 4) + 1e-9) * self.luck).topk(self.kept).indices
+
+        rows, columns = self.shape[-3] // 2, self.shape[-2] // 2
+        blocks = F.avg_pool2d(change.reshape(-1, 3, rows, columns), BLOCK, 1, BLOCK // 2)
+        around = BLOCK * (torch.arange(SIDE, device=x.device) - SIDE // 2)
+        v = ((chosen // columns)[..., None] + around).clamp(0, rows - 1)
+        u = ((chosen % columns)[..., None] + around).clamp(0, columns - 1)
+        index = (v[..., None] * columns + u[..., None, :]).flatten(2)[:, :, None]
+        context = blocks.reshape(change.shape).gather(3, index.expand(-1, -1, 3, -1))
+
+        parts = [
+            self.places[chosen],
+            (weight.gather(2, chosen)[..., None] + 1e-4).log(),
+            cells.gather(3, chosen[:, :, None].expand(-1, -1, 3, -1)).mT / 64 - 2,
+            context.mT.reshape(*chosen.shape, -1),
+            torch.eye(self.cameras, device=x.device)[:, None].expand(*chosen.shape, -1),
+        ]
+        return torch.cat(parts, 3).flatten(1, 2), gain
 
     def prepare(self, recorded: Tensor) -> Callable[[Tensor], Tensor]:
         """Each frame's patches are found once."""
-        size = self.cameras * min(KEPT, len(self.luck)), 2 + COLOURS + self.cameras
+        size = self.cameras * self.kept, 3 + LOOKS + self.cameras
         patches = recorded.new_empty(len(recorded), *size, dtype=torch.half)
         for first in range(0, len(recorded), 32):
             x = self.small(recorded[first : first + 32])
@@ -166,16 +180,17 @@ class Retina(nn.Module):
         count = min(self.config.points * self.cameras, patches.shape[1])
 
         def draw(frames: Tensor) -> Tensor:
-            """Some patches of each frame. A few become strays of a random colour, to be ignored."""
-            order = torch.rand(len(frames), patches.shape[1]).topk(count).indices
-            rows = (frames[:, None] * patches.shape[1] + order).to(patches.device)
-            x = F.embedding(rows, patches.flatten(0, 1)).float()
+            """Some patches of each frame. A few stray and change colour, so those get ignored."""
+            x = patches[frames]
+            if count < x.shape[1]:
+                order = torch.rand(x.shape[:2], device=x.device).topk(count).indices
+                x = x[torch.arange(len(x))[:, None], order]
+            x = x.float()
             share = self.config.strays * torch.rand_like(x[:, :1, 0]) ** 3
             chosen = (torch.rand_like(x[..., 0]) < share).nonzero(as_tuple=True)
             stray = x[chosen]
             stray[:, :2] = 4 * torch.rand_like(stray[:, :2]) - 2
-            paint = 4 * torch.rand_like(stray[:, :3]) - 1.5
-            stray[:, 2 : 2 + COLOURS] = paint.repeat(1, COLOURS // 3)
+            stray[:, 3 : 3 + LOOKS] *= torch.randn_like(stray[:, :3]).repeat(1, LOOKS // 3)
             x[chosen] = stray
             return x
 
@@ -193,18 +208,19 @@ class Retina(nn.Module):
         return patches[0], {DEAD: dead(x)[0] | (gain.amax(2) < DARKEST).any()}
 
     def hand_places(self, patches: Tensor, state: Tensor, origin: float = 1) -> Tensor:
-        """For each patch, where the hand appears in its camera's frame, padded like a patch."""
+        """For each patch, where the hand appears in its camera's frame."""
         places = F.pad(state, (0, 1), value=origin) @ self.track  # (C, B, 2)
-        own = patches[..., -self.cameras :] @ places.transpose(0, 1)
-        return F.pad(own, (0, COLOURS + self.cameras))
+        return patches[..., -self.cameras :] @ places.transpose(0, 1)
 
     def moved(self, patches: Tensor, change: Tensor) -> Tensor:
         """The scene, had it moved with the hand by this change of the state."""
-        return patches + self.hand_places(patches, change, origin=0)
+        places = patches[..., :2] + self.hand_places(patches, change, origin=0)
+        return torch.cat([places, patches[..., 2:]], 2)
 
     def pixels(self, places: Tensor) -> Tensor:
         """Places as shares of the frame's width and height."""
         return 0.5 + places * self.unit / torch.tensor(self.shape[-2:-4:-1])
 
     def show(self, seen: Tensor, state: Tensor) -> Tensor:
-        return seen - self.hand_places(seen, state)
+        """Each patch, after its offset from the hand."""
+        return torch.cat([seen[..., :2] - self.hand_places(seen, state), seen], 2)
