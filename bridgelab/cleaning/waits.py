@@ -48,13 +48,14 @@ def waits(reading: Reading, scene: Array) -> None:
     episodes = pairwise([0, *reading.recorded.episode_ends])
     runs = [(a, run) for a, b in episodes for run in rests(signals[a:b], tolerance)]
     usual = np.median([len(run) for _, run in runs]) if runs else 0
-    cut, spared = [], []
+    cut: list[range] = []
+    spared: list[range] = []
     for begin, run in runs:
         frames = range(begin + run.start, begin + run.stop)
         if len(run) >= SHORTEST * (3 if run.start else 1) * max(1, usual / 2):
             cued = (abs(signals[frames.stop] - signals[frames.start]) > tolerance)[: seen.shape[1]]
             (spared if cued.any() or creeps(signals[frames], tolerance) else cut).append(frames)
-    ends = np.array([frames.stop for frames in cut], int)
+    ends = np.array([frames.stop for frames in cut], np.int64)
     changes, state = signals[ends] - signals[ends - 1], reading.values["state"].shape[1]
     robot, others = slice(state), slice(state, seen.shape[1])
     if recurs(changes[:, others], tolerance[others]) and not recurs(
