@@ -439,7 +439,7 @@ def test_alpha_aligns_x_T_with_the_action_and_beta_gives_it_noise():
         return cosine.item(), policy.head.log_std.mean().item()
 
     none, aligned, loose = (after_training(alpha=a, beta=b) for a, b in [(0, 0), (1, 0), (1, 1)])
-    assert aligned[0] > 0.9 and aligned[0] > none[0] + 0.02
+    assert aligned[0] > 0.8 and aligned[0] > none[0] + 0.3
     assert loose[1] > aligned[1] + 0.3
 
 

@@ -12,6 +12,7 @@ import torch
 from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from metaworld.sawyer_xyz_env import SawyerXYZEnv
 from scipy.spatial.distance import cdist
 
 from bridgelab.cloud import Sensor, farthest_points
@@ -26,15 +27,13 @@ for name in "reach", "door-open", "shelf-place", "hand-insert":
     task = MetaWorld(name)
     model, data, camera = task.env.model, task.env.data, task.camera
     model.camera("corner2").pos, model.vis.quality.offsamples = (0.6, 0.295, 0.8), 0
-    option = mujoco.MjvOption()
-    option.geomgroup[5] = 1  # where our camera put the robot
     task.reset(1)
     with mujoco.Renderer(model, 128, 128) as renderer:
         renderer.enable_depth_rendering()
         for step in range(51):
             scene = camera.scene()
             if step % 25 == 0:
-                renderer.update_scene(data, "corner2", option)
+                renderer.update_scene(data, "corner2")
                 ours = np.minimum(scene, camera.body(scene > 0))
                 wrong = abs(ours - np.minimum(renderer.render(), 3)) > 0.003
                 markers = (camera.shown >= model.ngeom).reshape(128, 128)
@@ -62,6 +61,29 @@ def test_casting_only_what_moved_equals_casting_everything(name):
         last = task.camera.scene()
     task.camera.move(np.zeros(3))
     assert (abs(last - task.camera.scene()) > 1e-3).sum() <= 2 and (last != first).sum() > 50
+
+
+def test_projecting_the_robots_triangles_equals_casting_rays(monkeypatch):
+    task, pixels = MetaWorld("door-open"), np.arange(128**2)
+    task.reset(0)
+    for _ in range(30):
+        task.step(task.expert())
+    projected, geoms = task.camera.cast(pixels, rays.SHELL)
+    monkeypatch.setattr(rays, "MANY", len(pixels))
+    cast, hit = task.camera.cast(pixels, rays.SHELL)
+    assert (hit >= 0).sum() > 500
+    assert (~np.isclose(projected, cast, atol=1e-4) | (geoms != hit)).sum() <= 3  # at an edge
+
+
+def test_a_grasp_is_judged_as_metaworld_judges_it():
+    task, judged = MetaWorld("pick-place"), []
+    task.reset(0)
+    puck = task.env.data.geom("objGeom").id
+    for _ in range(60):
+        task.step(task.expert())
+        judged.append(task.env.touching_object(puck))
+        assert judged[-1] == SawyerXYZEnv.touching_object(task.env, puck)
+    assert any(judged) and not all(judged)
 
 
 def test_points_lie_on_a_known_plane():
