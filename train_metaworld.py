@@ -55,7 +55,7 @@ class Settings(Job):
         steps=1500,
         lr=4e-3,
     )
-    augment: Augment = Augment(displacement=0.01, bump=0, bend=0.5, leap=6, overshoot=1)
+    augment: Augment = Augment(displacement=0.01, bump=0, bend=0.5)
 
     presets: ClassVar[Presets] = {  # other defaults that a flag brings; later ones prevail
         **Job.presets,

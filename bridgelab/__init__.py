@@ -10,5 +10,5 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-VERSION = "0.3.0.dev0"
+VERSION = "0.3.0"
 Array = NDArray[Any]

@@ -36,35 +36,6 @@ def test_a_bend_moves_a_far_goal_with_its_action_and_spares_what_is_held():
     torch.testing.assert_close(only.prepare(policy, data)(unseen).actions, data.actions)
 
 
-def test_only_a_scene_that_shows_something_far_leaps():
-    torch.manual_seed(0)
-    hand = torch.rand(500, 3)
-    points = hand[:, None] + torch.tensor([[0, 0, -0.04], [0, 0.3, 0]])  # what is held, and a goal
-    data = chunk(points, hand, torch.rand(500, 3), np.arange(1, 501), 1)
-    policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
-    only = Augment(0.01, occlusion=0, jitter=0, bump=0, shift=0, warp=0, recovery=0, leap=6)
-    augment = only.prepare(policy, data)
-    leapt = augment(data)
-    assert 0.3 < (leapt.state != hand).any(1).float().mean() < 0.5
-    torch.testing.assert_close(leapt.points - leapt.state[:, None], points - hand[:, None])
-    assert torch.equal(augment(data._replace(points=points[:, :1])).state, hand)
-
-
-def test_an_action_at_its_limit_stays_there_when_the_hand_slips():
-    """This expert is far from its goal along x, and would go at full speed from anywhere near."""
-    torch.manual_seed(0)
-    hand = torch.rand(500, 3)
-    actions = torch.tensor([1, 0.2, 0]).expand(500, 3)
-    data = chunk(hand[:, None] + 0.5, hand, actions, np.arange(1, 501), 1)
-    speeds = []
-    for overshoot in 0, 1:
-        policy = BridgePolicy.for_data(data, Config(horizon=1, hand=(0,)))
-        _, state, moves = Augment(0.01, overshoot=overshoot).prepare(policy, data)(data)
-        speeds.append(policy.target(state, moves)[:, 0].mean(0))
-    assert speeds[0][0] < 0.98 and speeds[1][0] > 0.999
-    assert abs(speeds[1][1] - 0.2) < 0.03
-
-
 def test_occlusion_hides_one_stretch_of_a_line_and_invents_no_point():
     torch.manual_seed(0)
     line = torch.arange(50.0)[:, None] * torch.tensor([0.6, 0, 0.8])  # points 1 apart

@@ -13,10 +13,9 @@ Change = Callable[[Batch], Batch]
 LONGEST = 0.05  # of the scene's radius: caps a stride that is read from a recording
 HELD = 3  # strides: what lies nearer than this to the hand's axis hardly bends
 BENT = 0.2  # the share of frames that are bent. Their actions are only roughly right
-LEAPING = 0.4  # the share of frames that leap
 SEEN = 0.05  # a smaller share of a cloud may be strays
 SHARES = "occlusion", "slipping", "correction"
-FOR_CLOUDS = "occlusion", "jitter", "bump", "leap", "warp", "bend"
+FOR_CLOUDS = "occlusion", "jitter", "bump", "warp", "bend"
 
 
 def occlude(points: Tensor, share: float, radius: float) -> Tensor:
@@ -72,9 +71,6 @@ class Augment:
     """The cloud alone moves by about this many strides, as when the camera is knocked."""
     shift: float = 3.0
     """Cloud and hand move together by up to this many strides; by 0.3 of it along z."""
-    leap: float = 0
-    """In 40% of the frames that show something away from the hand, they move by about this many
-    strides more, so that the policy goes by what it sees and not by where it is."""
     warp: float = 0.02
     """Scene and action are stretched and turned about the hand by about this fraction."""
     bend: float = 0
@@ -86,9 +82,6 @@ class Augment:
     """The share of frames in which it does."""
     correction: float = 0.3
     """The share of that slip which each displacement then takes back. A target takes back all."""
-    overshoot: float = 0
-    """A displacement at its limit was cut off there. While it is changed, it counts as longer by
-    this fraction: it would otherwise only ever shrink, and the policy would dawdle."""
     slip: float | None = None
     """Noise on the state that absolute targets follow, in mean moves. It teaches the way back to
     a target, and needs no --hand. Default: what the reading of a recording finds, or none."""
@@ -146,7 +139,6 @@ class Augment:
         if isinstance(eye, Retina):
             self.refuse(FOR_CLOUDS, "a point cloud")
         stride = self.stride(policy, data, dim)
-        largest = float(policy.scale_action.high[0])
         radius = float(policy.scale_state.reach[columns[0]])
 
         def augment(batch: Batch) -> Batch:
@@ -162,8 +154,6 @@ class Augment:
                 warp = self.warp * torch.randn_like(turn)
                 noise = self.jitter * torch.randn_like(points) + self.bump * torch.randn_like(grip)
                 points = points + (points - grip) @ warp + stride * noise
-                leaps = afar * (torch.rand_like(grip[..., :1]) < LEAPING)
-                shift += self.leap * stride * leaps * torch.randn_like(grip)
                 turn = warp + bend
             shift[..., 2:] *= 0.3
             for i in columns:
@@ -176,7 +166,6 @@ class Augment:
                 state[:, i : i + dim] += slip[:, 0]
             moves = actions[..., :dim]
             if self.displacement:
-                moves += self.overshoot * moves * (moves.abs() >= largest)
                 moves += moves @ turn - self.correction * slip / self.displacement
             else:
                 moves += (moves - own[:, :1]) @ turn + shift
