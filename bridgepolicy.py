@@ -14,8 +14,6 @@ Every x has the shape of an action chunk, (B, H, A). Time runs from 0 (action) t
 A [tag] marks a departure from the printed paper; docs/paper.md explains each one.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import math

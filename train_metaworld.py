@@ -69,7 +69,7 @@ class Settings(Job):
         },
     }
 
-    def completed(self, typed: set[str]) -> "Settings":
+    def completed(self, typed: set[str]) -> Settings:
         return super().completed(typed).changed(task=task_name(self.task))
 
     def check(self) -> None:

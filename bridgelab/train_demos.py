@@ -71,7 +71,7 @@ class Settings(Job):
     def keys(self) -> dict[str, str | None]:
         return {role: getattr(self, f"{role}_key") for role in NAMES}
 
-    def completed(self, typed: set[str]) -> "Settings":
+    def completed(self, typed: set[str]) -> Settings:
         if self.perception != "image" and would_read_images(self.file, self.keys):
             return self.changed(perception="image").completed(typed)
         return super().completed(typed)

@@ -4,8 +4,6 @@ They run inside a blank handout's `bridgepolicy` module. So `def attend` and `bp
 come to the same thing, and the last one counts.
 """
 
-import __future__
-
 import ast
 import inspect
 import symtable
@@ -115,8 +113,7 @@ def can_replace(new: Any, old: Any) -> bool:
 
 def execute(statement: Statement, module: ModuleType) -> None:
     where, node = statement
-    lazy = __future__.annotations.compiler_flag
-    exec(compile(ast.Module([node], []), where, "exec", lazy), vars(module))
+    exec(compile(ast.Module([node], []), where, "exec"), vars(module))
 
 
 def remember(code: dict[str, Any], module: ModuleType, blanks: dict[str, Any]) -> None:

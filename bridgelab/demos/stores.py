@@ -35,7 +35,7 @@ class Stored:
         """Fill `numbers` with converted blocks of rows. Returns any rows that were absent."""
         try:
             return self.read(numbers, convert)
-        except (MemoryError, ModuleNotFoundError):
+        except MemoryError, ModuleNotFoundError:
             raise
         except Exception as error:  # each compressor has errors of its own
             raise ValueError(f"{name} is damaged, or cannot be read: {error}") from error

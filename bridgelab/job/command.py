@@ -6,14 +6,12 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import tyro
 
 from bridgelab.job import Job
 from bridgepolicy import require
 
-AnyJob = TypeVar("AnyJob", bound=Job)
 TORCH_OUT_OF_MEMORY = "(can.t allocate|not enough|out of) memory"
 FLAT = (tyro.conf.OmitArgPrefixes,)  # --lam, not --config.lam
 
@@ -24,7 +22,7 @@ def flag_names(words: Sequence[str]) -> set[str]:
     return {flag.replace("-", "_").removeprefix("no_") for flag in flags}
 
 
-def parse(kind: type[AnyJob], argv: Sequence[str] | None) -> AnyJob:
+def parse[AnyJob: Job](kind: type[AnyJob], argv: Sequence[str] | None) -> AnyJob:
     """The checked job."""
     words = sys.argv[1:] if argv is None else argv
     about = inspect.getdoc(kind) or ""

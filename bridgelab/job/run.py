@@ -14,8 +14,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bridgelab import VERSION
-from bridgelab.job import flat
-from bridgelab.job.command import AnyJob, ascii_only
+from bridgelab.job import Job, flat
+from bridgelab.job.command import ascii_only
 from bridgelab.job.fingerprint import code_hash
 from bridgepolicy import require, write_atomically
 
@@ -85,7 +85,9 @@ class Run:
         self.seconds[name] = round(time.perf_counter() - began, 2)
 
 
-def carry_out(job: AnyJob, experiment: Callable[[AnyJob, Run], Result], data: str = "") -> Result:
+def carry_out[AnyJob: Job](
+    job: AnyJob, experiment: Callable[[AnyJob, Run], Result], data: str = ""
+) -> Result:
     """The job's result: the stored one if settings, code and data are the same, or else a new one.
 
     `data` is a fingerprint of any file that the experiment reads.

@@ -22,7 +22,7 @@ Mask = NDArray[np.bool_]
 class Layer:
     """One geom group's image. Only the pixels around what moved are cast again."""
 
-    def __init__(self, camera: "Camera", group: int) -> None:
+    def __init__(self, camera: Camera, group: int) -> None:
         self.camera = camera
         self.group = group
         self.geoms = np.flatnonzero(camera.model.geom_group == group)
@@ -104,9 +104,9 @@ class Camera:
         groups = np.eye(6, dtype=np.uint8)[group]
         query = self.model, self.data, self.origin, self.rays[pixels].ravel(), groups
         bounds = self.model.body_bvhadr.copy()
-        self.model.body_bvhadr[:] = -1  # with them, MuJoCo 3.3.0 culls surfaces that are in view
+        self.model.body_bvhadr[:] = -1  # with them, MuJoCo culls surfaces that are in view
         try:
-            mujoco.mj_multiRay(*query, 1, -1, hit, distance, len(pixels), mujoco.mjMAXVAL)
+            mujoco.mj_multiRay(*query, 1, -1, hit, distance, None, len(pixels), mujoco.mjMAXVAL)
         finally:
             self.model.body_bvhadr[:] = bounds
         return np.where(distance < 0, np.inf, distance), hit

@@ -1,7 +1,5 @@
 """The core's training loop with a progress bar, and saves to resume from."""
 
-from __future__ import annotations
-
 import time
 from functools import partial
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Gradescope runs this once, to build its image. That has Python 3.10, and the core needs 3.11.
+# Gradescope runs this once, to build its image. That has Python 3.10, and the core needs 3.14.
 # So the system's Python fetches a newer one from conda-forge, with a CPU build of torch.
 set -euo pipefail
 cd "${AUTOGRADER:-/autograder}"
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
 
-PACKAGES = ["python 3.12.*", "pip", "pytorch >=2.6 cpu_generic*", "numpy >=2", "scipy"]
+PACKAGES = ["python 3.14.*", "pip", "pytorch * cpu_generic*", "numpy >=2", "scipy"]
 
 
 async def main():
