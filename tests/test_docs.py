@@ -134,11 +134,22 @@ def test_the_docs_tables_are_the_published_rows(study, capsys):
 
 def test_the_readmes_figures_are_the_published_rows(capsys):
     readme = (ROOT / "README.md").read_text().splitlines()
-    studies = {"MetaWorld, clean": "tasks", "MetaWorld, lab rig": "lab", "Push-T": "pusht"}
-    for name, study in (studies | {"Adroit": "adroit"}).items():
+    studies = {
+        "MetaWorld, clean": "tasks",
+        "MetaWorld, lab rig": "lab",
+        "MetaWorld, colour": "images",
+        "Push-T, keypoints": "pusht",
+        "Push-T, pixels": "pusht-image",
+        "Adroit": "adroit",
+    }
+    for name, study in studies.items():
         figure = published(study, capsys)[0].splitlines()[2].split(" | ")[1]
         (row,) = (text for text in readme if text.startswith(f"| [{name}]"))
         assert f"| {figure} |" in row
+        cells = rows.published(ROOT / f"results/{study}.jsonl")[1]
+        assert "we solve" not in row or f"we solve {report.rate(cells):.0f}%" in row
+        expert = report.rate(cells, "expert_successes")
+        assert "the expert" not in row or f"the expert: {expert:.1f}" in row
 
 
 def test_the_figures_beside_the_readmes_are_the_published_rows():
