@@ -16,7 +16,7 @@ SCENE, ROBOT, SHELL, HIDDEN = range(4)  # geom groups, for rays. SHELL is the ro
 MANY = 400  # rays. From about so many, it is quicker to project the robot's triangles
 CORNERS = np.array(list(product((-1, 1), repeat=3)))
 STILL = 1e-5  # metres; a geom that moved less is not looked at again
-Mask = NDArray[np.bool_]
+type Mask = NDArray[np.bool_]
 
 
 class Layer:
